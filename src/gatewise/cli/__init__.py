@@ -1,0 +1,37 @@
+"""The `gatewise` command. Each subcommand parses, calls the library and prints."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+app = App(
+    name="gatewise",
+    help="Use the cheap model where it is provably safe, and escalate the rest.",
+    result_action="return_value",
+)
+
+# Commands are named by path and imported when run, which keeps --help quick.
+_COMMANDS = {
+    "demo": "Run certified routing on a bundled data set.",
+    "fit": "Train and certify a cheap model and its gate on a table.",
+    "predict": "Answer the rows of a table with a fitted model.",
+    "certify": "Certify a threshold from a file of gate scores and outcomes.",
+    "sets": "Turn class probabilities into prediction sets and review decisions.",
+    "inspect": "Show what a .gw file holds.",
+}
+for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
+    app.command(f"gatewise.cli.{_name}:{_name}", name=_name, help=_summary, sort_key=_order)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Bad input prints one message and gives exit status 2."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
+            app(argv, exit_on_error=False, print_error=False)
+    except (CycloptsError, ValueError, OSError, ImportError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0

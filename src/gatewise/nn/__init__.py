@@ -1,0 +1,1 @@
+"""The trust-gated state-space model."""

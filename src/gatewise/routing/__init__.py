@@ -1,0 +1,1 @@
+"""Certified routing between a cheap surrogate and an expensive reference."""

@@ -1,0 +1,1 @@
+"""What is executed and stored: the feature schema, trees and linear models."""

@@ -1,0 +1,23 @@
+"""Spreading blocks of rows over the cores."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from numba.core import config
+
+THREADS: int = config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
+
+def for_blocks(work: Callable[[slice], object], n_rows: int, block: int) -> None:
+    """Call `work` on each slice of at most `block` rows, on all cores if there are several.
+
+    `work` gains only while it runs without the GIL, as kernels do. Plain threads that end with the
+    call, unlike Numba's own pool, are safe after a fork and under concurrent callers.
+    """
+    blocks = [slice(start, min(start + block, n_rows)) for start in range(0, n_rows, block)]
+    if len(blocks) < 2 or THREADS < 2:
+        for rows in blocks:
+            work(rows)
+        return
+    with ThreadPoolExecutor(min(THREADS, len(blocks))) as pool:
+        list(pool.map(work, blocks))

@@ -1,0 +1,49 @@
+"""Checks of arguments. Each error names the argument, the value and what is allowed."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gatewise.stats.arrays import Bools
+
+
+def check_rate(name: str, value: object) -> float:
+    """Return `value` as a float strictly between 0 and 1."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(
+            f"{name} must be between 0 and 1, both excluded (0.1 means 10%); got {value!r}."
+        )
+    return float(value)
+
+
+def check_count(name: str, value: object, least: int = 0) -> int:
+    """Return `value` as a whole number that is at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
+    return int(value)
+
+
+def check_choice(name: str, value: object, allowed: Collection[str]) -> str:
+    """Return `value` if it is one of the `allowed` words."""
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}; got {value!r}.")
+    return value
+
+
+def check_flags(name: str, values: ArrayLike) -> Bools:
+    """Return a one-dimensional array of True/False or 1/0 as booleans."""
+    array = np.asarray(values)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have one value a row; got shape {array.shape}.")
+    if array.dtype.kind in "biuf":
+        valid = (array == 0) | (array == 1)
+    else:
+        valid = np.array([isinstance(v, Real | np.bool_) and v in (0, 1) for v in array], bool)
+    if not valid.all():
+        row = int(valid.argmin())
+        raise ValueError(
+            f"{name} must hold only True/False or 1/0; got {array.item(row)!r} at row {row}."
+        )
+    return array.astype(bool)
