@@ -1,0 +1,42 @@
+"""Timing side by side, resumable results and Markdown tables."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def race(
+    rivals: Mapping[str, Callable[[], object]], rounds: int = 5, calls: int = 1
+) -> dict[str, float]:
+    """Return each rival's median seconds a call. They take turns, so that noise hits all alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in rivals}
+    for _ in range(rounds):
+        for name, run in rivals.items():
+            start = time.perf_counter()
+            for _ in range(calls):
+                run()
+            seconds[name].append((time.perf_counter() - start) / calls)
+    return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def resume(benchmark: str, case: str, measure: Callable[[], Any]) -> Any:
+    """Return the JSON result of one case, measuring it only if no earlier run finished it."""
+    path = RESULTS / benchmark / f"{case}.json"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = path.with_suffix(".partial")
+        scratch.write_text(json.dumps(measure()))
+        scratch.replace(path)
+    return json.loads(path.read_text())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table."""
+    for cells in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(map(str, cells)), "|")
+    print()
