@@ -1,0 +1,312 @@
+"""Prediction sets that keep their coverage on a drifting stream."""
+
+import warnings
+from collections.abc import Iterable
+from threading import Lock
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gatewise.sets.engine import Engine
+from gatewise.sets.online_state import OnlineSettings, OnlineState, RowId
+from gatewise.sets.probabilities import block_rows, check_rows, checked_block
+from gatewise.sets.scores import Scorer
+from gatewise.sets.stream import current_level
+from gatewise.stats.arrays import Bools, Floats, Ints
+from gatewise.stats.classes import ClassColumns, as_labels, not_probabilities
+from gatewise.stats.quantile import check_number, check_weights, rows_needed
+
+
+class OnlineSets:
+    """Prediction sets from a window of recent scores, with feedback on the level.
+
+    With feedback, the miss rate over T labelled rows is within (1/η + D)/T of `alpha` on any
+    sequence at all: D is the most rows that were pending at once, and η the least `step_` in use.
+    With `per_class` that holds within each class. Rows whose label never comes are not covered,
+    unless the labelled ones are a random sample with their `label_weight`.
+    Without feedback there is a guarantee only for exchangeable rows. Threads may share a stream.
+
+    Args:
+        alpha: The allowed miss rate.
+        window: How many labelled rows a buffer holds.
+        decay: The share of its weight that a score loses with each later label.
+        feedback: Move the level after each label: down after a miss, up otherwise.
+        step: The size of that move when labels are prompt. It shrinks if they are late or rare.
+        per_class: Keep a buffer and a level for each class.
+        max_pending: A row stops waiting for its label after this many later predictions. By
+            default 100,000, or fewer if their scores would take over 128 MB.
+
+    The other arguments are those of `ConformalSets`.
+
+    >>> stream = OnlineSets(alpha=0.25).fit([[0.9, 0.1], [0.2, 0.8], [0.7, 0.3]], [0, 1, 0])
+    >>> stream.predict([0.75, 0.25], id="a7")
+    array([ True, False])
+    >>> stream.update(1, id="a7")
+    >>> stream.predict([0.75, 0.25])
+    array([ True,  True])
+    """
+
+    state_type: ClassVar[Any] = OnlineState
+
+    def __init__(
+        self,
+        alpha: float = 0.1,
+        window: int = 2048,
+        *,
+        decay: float = 0.0,
+        feedback: bool = True,
+        step: float = 0.03,
+        per_class: bool = False,
+        max_pending: int | None = None,
+        method: str = "lac",
+        classes: Iterable[Any] | None = None,
+        randomized: bool = False,
+        random_state: int = 0,
+        raps_penalty: float = 0.01,
+        raps_free_ranks: int = 2,
+    ) -> None:
+        self.alpha = alpha
+        self.window = window
+        self.decay = decay
+        self.feedback = feedback
+        self.step = step
+        self.per_class = per_class
+        self.max_pending = max_pending
+        self.method = method
+        self.classes = classes
+        self.randomized = randomized
+        self.random_state = random_state
+        self.raps_penalty = raps_penalty
+        self.raps_free_ranks = raps_free_ranks
+        self._engine: Engine | None = None
+        self._lock = Lock()
+
+    def fit(
+        self,
+        proba: ArrayLike,
+        y: ArrayLike,
+        *,
+        weights: ArrayLike = 1.0,
+        classes: Iterable[Any] | None = None,
+    ) -> Self:
+        """Start afresh from held-out rows, (rows, classes), oldest first. There may be none."""
+        columns = ClassColumns.infer(proba, y, self.classes if classes is None else classes)
+        settings = OnlineSettings(
+            self.alpha,
+            Scorer.of(self),
+            columns.classes,
+            columns.names,
+            bool(self.per_class),
+            self.window,
+            self.decay,
+            bool(self.feedback),
+            self.step,
+            min(100_000, 2**24 // len(columns)) if self.max_pending is None else self.max_pending,
+        )
+        matrix = columns.matrix(proba)
+        labels = columns.positions(y, len(matrix))
+        engine = Engine(settings)
+        engine.buffers.extend(
+            labels if self.per_class else np.zeros_like(labels),
+            settings.scorer.of_labels(matrix, labels),
+            check_weights("weights", weights, len(matrix)),
+            settings.decay,
+        )
+        _warn_if_short(settings, len(matrix))
+        self._adopt(engine)
+        return self
+
+    def predict(self, p: ArrayLike, id: RowId | None = None, *, weight: float = 1.0) -> Bools:
+        """Return one row's set as booleans, (classes,), and keep the row until its label comes.
+
+        `weight` is the row's importance weight. A row with a missing value gets the full set.
+        """
+        engine = self._fitted()
+        row = self._columns.row(p)
+        weight = check_number("weight", weight)
+        scorer = engine.settings.scorer
+        with self._lock:
+            number = int(engine.stream["n_issued"])
+            if id is not None:
+                id = self._new_id(id)
+            noise = None if scorer.seed is None else scorer.noise([number if id is None else id])
+            found = engine.issue(row, scorer.of_classes(row[None], noise)[0], weight)
+            if found is None:
+                raise not_probabilities(row)
+            if id is not None:
+                engine.remember(id, number)
+        return found
+
+    def update(self, label: Any, id: RowId | None = None, *, label_weight: float = 1.0) -> None:
+        """Learn the true label of the row with this `id`, or else of the oldest pending row.
+
+        If only some rows get labels, `label_weight` is the inverse of this row's chance of getting
+        one, scaled to at most 1; `ReviewBudget` gives it. Zero releases the row and learns nothing.
+        """
+        engine = self._fitted()
+        label_weight = check_number("label_weight", label_weight, 1)
+        position = 0 if label is None and not label_weight else self._columns.position(label)
+        with self._lock:
+            if id is not None:
+                if not engine.settle(engine.forget(id), position, label_weight):
+                    raise ValueError(
+                        f"id must name a pending row; got {id!r}, which is unknown, has its label "
+                        f"already or waited for more than {engine.settings.max_pending} rows."
+                    )
+            elif engine.n_skipped < engine.stream["n_expired"]:
+                # Giving it to a younger row would pair every later label with the wrong one.
+                engine.n_skipped += 1
+                warnings.warn(
+                    "A label came after its row expired. Raise max_pending.", stacklevel=2
+                )
+            elif not engine.settle(int(engine.stream["oldest"]), position, label_weight):
+                raise ValueError("No row waits for a label. Call predict before update.")
+
+    def replay(
+        self,
+        proba: ArrayLike,
+        y: ArrayLike,
+        delay: ArrayLike = 0,
+        *,
+        weights: ArrayLike = 1.0,
+        label_weights: ArrayLike = 1.0,
+        ids: ArrayLike | None = None,
+    ) -> Bools:
+        """Run a log through the stream, and return the sets, (rows, classes), as the loop would.
+
+        A row's label comes after `delay` further predictions: one number, or one a row. None or NaN
+        in `y` means no label. Labels not due by the end come during the next `replay`, so a log may
+        be fed in pieces. Bad input changes nothing.
+        """
+        engine = self._fitted()
+        matrix = self._columns.matrix(proba)
+        n_rows, scorer = len(matrix), engine.settings.scorer
+        check_rows(matrix)
+        labels = self._columns.positions(y, n_rows, allow_missing=True)
+        delays = _check_delays(delay, n_rows, engine.settings.max_pending)
+        ratios = check_weights("weights", weights, n_rows)
+        shares = check_weights("label_weights", label_weights, n_rows, most=1) * (labels >= 0)
+        sets = np.empty(matrix.shape, np.bool_)
+        with self._lock:
+            names = [] if ids is None else as_labels("ids", ids, n_rows).tolist()
+            names = [self._new_id(name) for name in names]
+            if len(set(names)) < len(names):
+                raise ValueError("ids must name each row differently; got a repeated id.")
+            first = int(engine.stream["n_issued"])
+            keys = names or range(first, first + n_rows)
+            engine.schedule(delays, np.maximum(labels, 0), shares)
+            for start in range(0, n_rows, size := block_rows(matrix.shape[1])):
+                rows = slice(start, start + size)
+                block, _ = checked_block(matrix, rows, allow_missing=True)
+                noise = None if scorer.seed is None else scorer.noise(keys[rows])
+                engine.run(block, scorer.of_classes(block, noise), ratios[rows], sets[rows])
+            engine.remember_last(names)
+        return sets
+
+    def is_pending(self, id: RowId) -> bool:
+        """Say whether the row with this id waits for its label."""
+        with self._lock:
+            return self._fitted().is_pending(id)
+
+    @property
+    def n_pending_(self) -> int:
+        """How many rows wait for a label."""
+        with self._lock:
+            return len(self._fitted().pending())
+
+    @property
+    def level_(self) -> float | Floats:
+        """The miss rate that the next set aims at; one for each class with `per_class`."""
+        engine = self._fitted()
+        levels = np.array([current_level(engine.stream, surplus) for surplus in engine.surplus])
+        return levels if engine.settings.per_class else float(levels[0])
+
+    @property
+    def step_(self) -> float:
+        """The step in use: `step` / (1 + delay/10 + rows between labels/100), or 0 if it is off."""
+        stream = self._fitted().stream
+        return float(stream["step"] / (1 + stream["damping"]))
+
+    def describe(self) -> str:
+        """Say in a few lines how the stream is set up and where it stands."""
+        engine = self._fitted()
+        settings = engine.settings
+        scope = " within each class" if settings.per_class else ""
+        decay = f" and a decay of {settings.decay:g}" if settings.decay else ""
+        return (
+            f"Online {settings.scorer} prediction sets for {len(settings.classes)} classes, "
+            f"with a window of {settings.window:,}{decay}.\n"
+            f"Target coverage: {100 * (1 - settings.alpha):g}%{scope}, "
+            + ("held by feedback.\n" if settings.feedback else "not guaranteed under drift.\n")
+            + f"{engine.stream['n_issued']:,} sets issued; {self.n_pending_:,} rows wait for a "
+            f"label, and {engine.stream['n_expired']:,} expired without one."
+        )
+
+    def to_state(self) -> OnlineState:
+        with self._lock:
+            return self._fitted().to_state()
+
+    @classmethod
+    def from_state(cls, state: OnlineState) -> Self:
+        own = (
+            "alpha",
+            "window",
+            "decay",
+            "feedback",
+            "step",
+            "per_class",
+            "max_pending",
+            "classes",
+        )
+        arguments = {name: getattr(state.settings, name) for name in own}
+        sets = cls(**arguments, **state.settings.scorer.arguments())
+        sets._adopt(Engine.from_state(state))
+        return sets
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return vars(self) | {"_lock": None, "_engine": self._engine and self._engine.to_state()}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        engine = stored["_engine"] and Engine.from_state(stored["_engine"])
+        vars(self).update(stored, _lock=Lock(), _engine=engine)
+
+    def _adopt(self, engine: Engine) -> None:
+        self._columns = ClassColumns(engine.settings.classes, engine.settings.column_names)
+        self.classes_ = np.array(engine.settings.classes)
+        self._engine = engine
+
+    def _fitted(self) -> Engine:
+        if self._engine is None:
+            raise ValueError("This OnlineSets is not calibrated yet. Call fit(proba, y) first.")
+        return self._engine
+
+    def _new_id(self, row_id: object) -> RowId:
+        if isinstance(row_id, np.generic):
+            row_id = row_id.item()
+        if not isinstance(row_id, RowId) or isinstance(row_id, bool):
+            raise TypeError(f"id must be a text or a whole number; got {row_id!r}.")
+        if self._fitted().is_pending(row_id):
+            raise ValueError(f"id must be new; got {row_id!r}, which still waits for its label.")
+        return row_id
+
+
+def _check_delays(delay: ArrayLike, n_rows: int, max_pending: int) -> Ints:
+    delays = check_weights("delay (below max_pending)", delay, n_rows, most=max_pending - 1)
+    whole = delays.astype(np.int64)
+    if (whole != delays).any():
+        raise ValueError(f"delay must count whole rows; got {delays[whole != delays][0]}.")
+    return whole
+
+
+def _warn_if_short(settings: OnlineSettings, n_rows: int) -> None:
+    needed = rows_needed(settings.alpha)
+    memory = min(settings.window, 1 / settings.decay - 1 if settings.decay else np.inf)
+    if memory < needed:
+        problem = f"window and decay keep only {memory:.0f}, so sets will often be full"
+    elif 0 < n_rows < needed:
+        problem = f"there are {n_rows}, so sets are full until more labels come"
+    else:
+        return
+    warnings.warn(f"alpha={settings.alpha:g} needs {needed} rows, and {problem}.", stacklevel=3)

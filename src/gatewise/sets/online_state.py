@@ -1,0 +1,124 @@
+"""What a .gw file keeps of `OnlineSets`, and the checks that make it safe to run on."""
+
+import msgspec
+import numpy as np
+
+from gatewise.sets.buffer import BufferState
+from gatewise.sets.scores import Scorer
+from gatewise.stats.arrays import Bools, Floats, Ints
+from gatewise.stats.checks import check_count, check_rate
+from gatewise.stats.classes import Label
+from gatewise.stats.quantile import check_number, check_weights
+
+RowId = int | str
+
+MAX_PENDING_SCORES = 2**28
+_MAX_COUNT = 2.0**62
+
+
+class OnlineSettings(msgspec.Struct, frozen=True):
+    """The constructor's arguments, with the classes and defaults filled in."""
+
+    alpha: float
+    scorer: Scorer
+    classes: list[Label]
+    column_names: list[str] | None
+    per_class: bool
+    window: int
+    decay: float
+    feedback: bool
+    step: float
+    max_pending: int
+
+    def __post_init__(self) -> None:
+        check_rate("alpha", self.alpha)
+        check_rate("step", self.step)
+        check_count("window", self.window, least=1)
+        check_number("decay", self.decay, most=0.5)
+        check_count("max_pending", self.max_pending, least=1)
+        check_number(
+            "max_pending", self.max_pending, MAX_PENDING_SCORES // max(len(self.classes), 1)
+        )
+
+    @property
+    def n_buffers(self) -> int:
+        return len(self.classes) if self.per_class else 1
+
+
+class Progress(msgspec.Struct):
+    """The stream's counters, named as in `stream.STREAM`."""
+
+    n_issued: int
+    n_expired: int
+    labelled: float
+    last_label: int
+    damping: float
+
+    def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            check_number(name, value, _MAX_COUNT)
+
+
+class PendingRows(msgspec.Struct):
+    """The rows that wait for a label, oldest first. A row without probabilities has NaN scores."""
+
+    numbers: Ints
+    ids: list[RowId | None]
+    scores: Floats
+    sets: Bools
+    weights: Floats
+    labelled_before: Floats
+
+    def __post_init__(self) -> None:
+        count = len(self.ids)
+        columns = (self.numbers, self.weights, self.labelled_before)
+        if any(column.shape != (count,) for column in columns) or np.isinf(self.scores).any():
+            raise ValueError("pending rows must have finite columns of one length")
+        if (self.numbers[1:] <= self.numbers[:-1]).any():
+            raise ValueError("pending rows must be in order")
+        check_weights("pending weights", self.weights, count)
+        check_weights("pending label counts", self.labelled_before, count)
+
+
+class LateLabels(msgspec.Struct):
+    """Labels that `replay` was given but that are not due yet, named as in `stream.LATE_LABEL`."""
+
+    due: Ints
+    row: Ints
+    label: Ints
+    weight: Floats
+
+    def __post_init__(self) -> None:
+        if any(part.shape != (self.due.size,) for part in msgspec.structs.astuple(self)):
+            raise ValueError("late labels must have columns of one length")
+        check_weights("late labels' weights", self.weight, len(self.due), most=1)
+
+
+class OnlineState(msgspec.Struct):
+    """A whole stream. `n_skipped` counts the labels without an id that came for expired rows."""
+
+    settings: OnlineSettings
+    progress: Progress
+    buffers: list[BufferState]
+    surplus: Floats
+    pending: PendingRows
+    late_labels: LateLabels
+    n_skipped: int
+
+    def __post_init__(self) -> None:
+        settings, pending, n_issued = self.settings, self.pending, self.progress.n_issued
+        if not (len(self.buffers),) == self.surplus.shape == (settings.n_buffers,):
+            raise ValueError(f"expected {settings.n_buffers} buffers, each with its surplus")
+        if not np.isfinite(self.surplus).all():
+            raise ValueError("a surplus must be finite")
+        shape = (len(pending.ids), len(settings.classes))
+        if not pending.scores.shape == pending.sets.shape == shape:
+            raise ValueError(f"pending scores and sets must have the shape {shape}")
+        first = max(n_issued - settings.max_pending, 0)
+        if ((pending.numbers < first) | (pending.numbers >= n_issued)).any():
+            raise ValueError("pending rows must be among the last max_pending rows issued")
+        if (pending.labelled_before > self.progress.labelled).any():
+            raise ValueError("pending rows cannot have seen more labels than the stream")
+        if ((self.late_labels.label < 0) | (self.late_labels.label >= shape[1])).any():
+            raise ValueError("a late label is not among the classes")
+        check_number("n_skipped", self.n_skipped, self.progress.n_expired)

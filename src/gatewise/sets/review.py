@@ -1,0 +1,244 @@
+"""Deciding which rows a person reviews, within a budget."""
+
+import math
+from threading import Lock
+from typing import Any, ClassVar, NamedTuple, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gatewise.runtime.jit import kernel
+from gatewise.runtime.threads import for_blocks
+from gatewise.sets.buffer import Buffers, BufferState, add, scramble, threshold
+from gatewise.sets.probabilities import INVALID, MISSING, block_rows, checked_block, condition
+from gatewise.stats.arrays import Array, Bools, Floats
+from gatewise.stats.checks import check_choice, check_count
+from gatewise.stats.classes import as_matrix, not_probabilities, sum_tolerance
+from gatewise.stats.metrics import riskiest
+from gatewise.stats.quantile import ROUND_DOWN, check_number, whole_share
+
+RULES = ("confidence", "several")
+
+# A stream aims to have this many reviews in hand, for risky rows that come close together.
+_STOCK = 6.0
+# With this many more in hand, it doubles the share of rows that it counts as risky.
+_SURPLUS_THAT_DOUBLES = 20.0
+# It keeps this many more for audits, so that a run of risky rows does not crowd them out.
+_AUDIT_RESERVE = 3.0
+_NEVER = -1.0
+
+_LEDGER = np.dtype(
+    [("budget", "f8"), ("audit_rate", "f8"), ("seed", "i8"), ("n_rows", "i8"), ("n_reviews", "i8")]
+)
+
+
+class Decision(NamedTuple):
+    """What to do with one row: review it, or else act on its top label.
+
+    `audit` marks a review that was drawn at random. `label_weight` is the inverse of the chance of
+    a review, scaled to at most 1, and 0 without one: weighted by it, reviewed rows are unbiased.
+    """
+
+    review: bool
+    audit: bool
+    label_weight: float
+
+
+class Decisions(NamedTuple):
+    """The fields of `Decision` as arrays, with one value a row."""
+
+    review: Bools
+    audit: Bools
+    label_weight: Floats
+
+
+class ReviewState(msgspec.Struct):
+    """What a .gw file keeps of `ReviewBudget`."""
+
+    budget: float
+    audit_share: float
+    rule: str
+    window: int
+    random_state: int
+    n_rows: int
+    n_reviews: int
+    recent_risks: BufferState
+
+    def __post_init__(self) -> None:
+        check_number("n_rows", self.n_rows, 2.0**62)
+        check_number("n_reviews", self.n_reviews, self.n_rows)
+
+
+class ReviewBudget:
+    """Send at most a share `budget` of rows to review: the riskiest, and some at random.
+
+    `select` decides for a whole batch. `decide` and `replay` decide for a stream, whose reviews
+    stay within the budget after every row, whatever the rows are. Threads may share a stream.
+
+    Args:
+        budget: The share of rows that may be reviewed, audits included.
+        audit_share: The part of the budget that goes to random audits. Without them the labels are
+            a biased sample, and every `label_weight` is 0.
+        rule: "confidence" ranks rows by their top probability, lowest first. "several" does too,
+            but passes over rows whose prediction set has fewer than two labels.
+        window: How many recent rows a stream ranks a new one against.
+
+    >>> proba = [[0.9, 0.1], [0.55, 0.45], [0.2, 0.8], [0.3, 0.7]]
+    >>> ReviewBudget(0.25, audit_share=0).select(proba).review
+    array([False,  True, False, False])
+    """
+
+    state_type: ClassVar[Any] = ReviewState
+
+    def __init__(
+        self,
+        budget: float = 0.05,
+        *,
+        audit_share: float = 0.2,
+        rule: str = "confidence",
+        window: int = 2048,
+        random_state: int = 0,
+    ) -> None:
+        self.budget = check_number("budget (0.05 means 5%)", budget, most=1)
+        self.audit_share = check_number("audit_share", audit_share, most=1)
+        self.rule = check_choice("rule", rule, RULES)
+        self.window = check_count("window", window, least=1)
+        self.random_state = check_count("random_state", random_state)
+        seed = np.random.default_rng(random_state).integers(2**62)
+        self._ledger = np.array([(budget, budget * audit_share, seed, 0, 0)], _LEDGER)
+        self._risks = Buffers(1, self.window)
+        self._lock = Lock()
+
+    def select(self, proba: ArrayLike, sets: ArrayLike | None = None) -> Decisions:
+        """Decide for a batch, (rows, classes), on its own. The rule "several" needs its `sets`."""
+        risks = self._risks_of(proba, sets)
+        allowed = whole_share(self.budget, len(risks))
+        n_audits = math.ceil(allowed * self.audit_share * ROUND_DOWN)
+        chosen = riskiest(risks, allowed - n_audits) & (risks != _NEVER)
+        others = np.flatnonzero(~chosen)
+        audit = np.zeros_like(chosen)
+        audit[np.random.default_rng(self.random_state).choice(others, n_audits, False)] = True
+        chance = n_audits / len(others) if len(others) else 1.0
+        return Decisions(chosen | audit, audit, chosen * chance + audit)
+
+    def decide(self, p: ArrayLike, prediction_set: ArrayLike | None = None) -> Decision:
+        """Decide for the next row of a stream, given its probabilities, (classes,)."""
+        row = np.ascontiguousarray(p, np.float64)
+        if row.ndim != 1 or len(row) < 2:
+            raise ValueError(f"p must be one row of probabilities; got shape {row.shape}.")
+        risk = _risk(row, sum_tolerance(len(row)))
+        if math.isnan(risk):
+            raise not_probabilities(row)
+        if self.rule == "several" and _set_sizes(prediction_set, row.shape) < 2:
+            risk = _NEVER
+        with self._lock:
+            return Decision(*_decide(self._ledger, self._risks.nodes, self._risks.heads, risk))
+
+    def replay(self, proba: ArrayLike, sets: ArrayLike | None = None) -> Decisions:
+        """Decide for the next rows of a stream, (rows, classes), as calls of `decide` would."""
+        risks = self._risks_of(proba, sets)
+        with self._lock:
+            found = _decide_all(self._ledger, self._risks.nodes, self._risks.heads, risks)
+        return Decisions(*found)
+
+    @property
+    def n_rows_(self) -> int:
+        """How many rows the stream has decided on."""
+        return int(self._ledger["n_rows"][0])
+
+    @property
+    def n_reviews_(self) -> int:
+        """How many of them went to review."""
+        return int(self._ledger["n_reviews"][0])
+
+    def describe(self) -> str:
+        """Say in a few lines how the budget is spent and where the stream stands."""
+        among = " whose set has several labels" if self.rule == "several" else ""
+        return (
+            f"A review budget of {100 * self.budget:g}% of rows: {100 * self.audit_share:g}% of it "
+            f"for random audits, the rest for the least confident rows{among}.\n"
+            f"The stream has sent {self.n_reviews_:,} of {self.n_rows_:,} rows to review."
+        )
+
+    def to_state(self) -> ReviewState:
+        settings = self.budget, self.audit_share, self.rule, self.window, self.random_state
+        with self._lock:
+            return ReviewState(*settings, self.n_rows_, self.n_reviews_, self._risks.to_state(0))
+
+    @classmethod
+    def from_state(cls, state: ReviewState) -> Self:
+        budget = cls(
+            state.budget,
+            audit_share=state.audit_share,
+            rule=state.rule,
+            window=state.window,
+            random_state=state.random_state,
+        )
+        budget._ledger["n_rows"], budget._ledger["n_reviews"] = state.n_rows, state.n_reviews
+        budget._risks.restore(0, state.recent_risks)
+        return budget
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_state, (self.to_state(),)
+
+    def _risks_of(self, proba: ArrayLike, sets: ArrayLike | None) -> Floats:
+        matrix = as_matrix(proba)
+        risks = np.empty(len(matrix))
+
+        def measure(rows: slice) -> None:
+            block, _ = checked_block(matrix, rows, allow_missing=True)
+            _fill_risks(block, sum_tolerance(matrix.shape[1]), risks[rows])
+
+        for_blocks(measure, len(matrix), block_rows(matrix.shape[1]))
+        if self.rule == "several":
+            risks[_set_sizes(sets, matrix.shape) < 2] = _NEVER
+        return risks
+
+
+def _set_sizes(sets: ArrayLike | None, shape: tuple[int, ...]) -> Any:
+    if sets is None or np.shape(sets) != shape:
+        got = "none" if sets is None else f"shape {np.shape(sets)}"
+        raise ValueError(f"rule='several' needs prediction sets of shape {shape}; got {got}.")
+    return np.count_nonzero(sets, axis=-1)
+
+
+@kernel
+def _risk(p: Floats, tolerance: float) -> float:
+    """Return 1 − the top probability; 1 for a missing row, and NaN for an invalid one."""
+    found = condition(p, tolerance)
+    if found == INVALID:
+        return np.nan
+    return 1.0 if found == MISSING else 1.0 - p.max()
+
+
+@kernel
+def _fill_risks(block: Floats, tolerance: float, out: Floats) -> None:
+    for row in range(len(block)):
+        out[row] = _risk(block[row], tolerance)
+
+
+@kernel
+def _decide(ledgers: Array, nodes: Array, heads: Array, risk: float) -> tuple[bool, bool, float]:
+    ledger = ledgers[0]
+    ledger.n_rows += 1
+    in_hand = ledger.budget * ledger.n_rows / ROUND_DOWN - ledger.n_reviews
+    spare = in_hand - 1 - (_AUDIT_RESERVE if ledger.audit_rate else 0.0)
+    share = (ledger.budget - ledger.audit_rate) * (1 + (spare - _STOCK) / _SURPLUS_THAT_DOUBLES)
+    risky = spare >= 0 and risk != _NEVER and risk >= threshold(nodes[0], heads[0], share, 1.0)
+    add(nodes[0], heads[0], risk, 1.0, 1.0)
+    drawn = scramble(ledger.seed + ledger.n_rows) < ledger.audit_rate * 2.0**32
+    audit = drawn and not risky and in_hand >= 1
+    ledger.n_reviews += risky or audit
+    return risky or audit, audit, ledger.audit_rate if risky else 1.0 if audit else 0.0
+
+
+@kernel
+def _decide_all(
+    ledgers: Array, nodes: Array, heads: Array, risks: Floats
+) -> tuple[Bools, Bools, Floats]:
+    review, audit = np.empty(len(risks), np.bool_), np.empty(len(risks), np.bool_)
+    weight = np.empty(len(risks))
+    for row in range(len(risks)):
+        review[row], audit[row], weight[row] = _decide(ledgers, nodes, heads, risks[row])
+    return review, audit, weight

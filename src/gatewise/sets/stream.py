@@ -1,0 +1,166 @@
+"""The compiled steps of a stream of prediction sets: issue a set, and later settle its label.
+
+Rows are numbered as they are issued. Row i waits for its label at place i mod capacity of three
+ring arrays: `waiting` (a `ROW`), `scores` and `issued` (each class's score, and the set as given).
+
+Feedback keeps a `surplus` for each buffer: the sum of α − miss over its labels. The level is
+α + step × surplus. At a constant step that is the usual update of the level, and unlike the usual
+update it still counts every label alike when the step follows the delay.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gatewise.runtime.jit import kernel
+from gatewise.sets.buffer import add, threshold
+from gatewise.sets.probabilities import INVALID, MISSING, condition
+from gatewise.stats.arrays import Array, Bools, Floats, Ints
+
+ISSUED, REFUSED, NO_ROOM = 0, 1, 2
+
+# A late label reports on a level that has moved since, and the move after a rare one stands for
+# many rows. Either would make the level swing, so both damp the step.
+DELAY_THAT_HALVES_THE_STEP = 10.0
+GAP_THAT_HALVES_THE_STEP = 100.0
+_LONGEST_GAP = 1000
+_DAMPING_MEMORY = 200.0
+
+STREAM = np.dtype(
+    [
+        ("alpha", "f8"),
+        ("step", "f8"),
+        ("growth", "f8"),
+        ("tolerance", "f8"),
+        ("max_pending", "i8"),
+        ("n_issued", "i8"),
+        ("oldest", "i8"),  # the first row that still waits, or n_issued
+        ("n_expired", "i8"),
+        ("labelled", "f8"),  # the total weight of the labels so far
+        ("last_label", "i8"),  # n_issued when the latest label came
+        ("damping", "f8"),
+    ]
+)
+ROW = np.dtype([("pending", "?"), ("weight", "f8"), ("labelled_before", "f8")], align=True)
+LATE_LABEL = np.dtype([("due", "i8"), ("row", "i8"), ("label", "i8"), ("weight", "f8")])
+
+
+@kernel
+def current_level(stream: Any, surplus: float) -> float:
+    """Return the miss rate that a buffer's threshold aims at now."""
+    return float(stream.alpha + stream.step / (1 + stream.damping) * surplus)
+
+
+@kernel
+def issue(
+    streams: Array,
+    surplus: Floats,
+    nodes: Array,
+    heads: Array,
+    waiting: Array,
+    scores: Floats,
+    issued: Bools,
+    p: Floats,
+    row_scores: Floats,
+    weight: float,
+    out: Bools,
+) -> int:
+    """Write one row's set to `out` and let the row wait. Nothing changes unless it is ISSUED."""
+    stream = streams[0]
+    found = condition(p, stream.tolerance)
+    if found == INVALID:
+        return REFUSED
+    if stream.n_issued - stream.oldest >= stream.max_pending:
+        stream.n_expired += 1
+        _release(stream, waiting, stream.oldest)
+    elif stream.n_issued - stream.oldest >= len(waiting):
+        return NO_ROOM
+    place = stream.n_issued & (len(waiting) - 1)
+    limit = np.inf
+    for k in range(len(out)):
+        if k < len(heads):
+            limit = threshold(nodes[k], heads[k], current_level(stream, surplus[k]), weight)
+        scores[place, k] = np.nan if found == MISSING else row_scores[k]
+        out[k] = issued[place, k] = found == MISSING or row_scores[k] <= limit
+    row = waiting[place]
+    row.pending, row.weight, row.labelled_before = True, weight, stream.labelled
+    stream.n_issued += 1
+    return ISSUED
+
+
+@kernel
+def settle(
+    streams: Array,
+    surplus: Floats,
+    nodes: Array,
+    heads: Array,
+    waiting: Array,
+    scores: Floats,
+    issued: Bools,
+    number: int,
+    label: int,
+    label_weight: float,
+) -> bool:
+    """Learn the label of row `number`. Return False, changing nothing, if it does not wait."""
+    stream = streams[0]
+    place = number & (len(waiting) - 1)
+    row = waiting[place]
+    if not (stream.oldest <= number < stream.n_issued and row.pending):
+        return False
+    _release(stream, waiting, number)
+    # A row without probabilities got the full set whatever the level, so it teaches nothing.
+    if label_weight == 0 or np.isnan(scores[place, label]):
+        return True
+    k = label if len(heads) > 1 else 0
+    growth = stream.growth**label_weight if stream.growth > 1 else 1.0
+    add(nodes[k], heads[k], scores[place, label], row.weight * label_weight, growth)
+    surplus[k] += label_weight * (stream.alpha - (0.0 if issued[place, label] else 1.0))
+    _follow_timing(stream, stream.labelled - row.labelled_before, label_weight)
+    return True
+
+
+@kernel
+def run(
+    streams: Array,
+    surplus: Floats,
+    nodes: Array,
+    heads: Array,
+    waiting: Array,
+    scores: Floats,
+    issued: Bools,
+    block: Floats,
+    block_scores: Floats,
+    weights: Floats,
+    labels: Array,
+    n_settled: Ints,
+    out: Bools,
+) -> int:
+    """Issue each row, then settle the `labels` that are due. Return how many rows found room."""
+    state = streams, surplus, nodes, heads, waiting, scores, issued
+    for row in range(len(block)):
+        if issue(*state, block[row], block_scores[row], weights[row], out[row]) != ISSUED:
+            return row
+        while n_settled[0] < len(labels) and labels[n_settled[0]].due < streams[0].n_issued:
+            late = labels[n_settled[0]]
+            settle(*state, late.row, late.label, late.weight)
+            n_settled[0] += 1
+    return len(block)
+
+
+@kernel
+def _follow_timing(stream: Any, delay: float, label_weight: float) -> None:
+    """Average in one label, which `delay` others overtook."""
+    gap = min(max(stream.n_issued - stream.last_label - 1, 0), _LONGEST_GAP)
+    damping = label_weight * delay / DELAY_THAT_HALVES_THE_STEP + gap / GAP_THAT_HALVES_THE_STEP
+    stream.last_label = stream.n_issued
+    stream.labelled += label_weight
+    memory = min(stream.labelled, _DAMPING_MEMORY)
+    stream.damping += (damping - label_weight * stream.damping) / max(memory, 1.0)
+
+
+@kernel
+def _release(stream: Any, waiting: Array, number: int) -> None:
+    last = len(waiting) - 1
+    waiting[number & last].pending = False
+    while stream.oldest < stream.n_issued and not waiting[stream.oldest & last].pending:
+        stream.oldest += 1

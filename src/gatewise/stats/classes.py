@@ -1,0 +1,179 @@
+"""Matching a classifier's probability columns and the true labels to its classes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gatewise.stats.arrays import Array, Ints
+
+Label = bool | int | float | str
+
+# Rounding can leave a probability this far below zero.
+LEAST_PROBABILITY = -1e-4
+
+
+class ClassColumns:
+    """The class that each probability column stands for, and the columns' names in a data frame."""
+
+    def __init__(self, classes: Iterable[Any], names: list[str] | None = None) -> None:
+        self.classes = plain_labels("classes", classes)
+        self.names = names
+        if len(self.classes) < 2 or len(set(self.classes)) < len(self.classes):
+            raise ValueError(f"classes must be two or more distinct labels; got {self.classes}.")
+        if names is not None and not len(names) == len(set(names)) == len(self.classes):
+            raise ValueError(f"proba must have one named column a class; got columns {names}.")
+        self._positions = positions_of(self.classes)
+
+    @classmethod
+    def infer(cls, proba: Any, y: ArrayLike, classes: Iterable[Any] | None) -> Self:
+        """Take `classes`; or a data frame's column names, if the labels use them; or 0, 1, 2..."""
+        if not hasattr(proba, "columns"):
+            return cls(range(as_matrix(proba).shape[1]) if classes is None else classes)
+        names = [str(column) for column in proba.columns]
+        if classes is None:
+            by_name = (look_up(as_labels("y", y), positions_of(names)) >= 0).any()
+            classes = proba.columns if by_name else range(len(names))
+        classes = list(classes)
+        spelled = [str(label) for label in classes]
+        return cls(classes, spelled if set(spelled) == set(names) else names)
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def matrix(self, proba: Any) -> Array:
+        """Return `proba` as (rows, classes), matching a data frame's columns by name."""
+        if hasattr(proba, "columns"):
+            found = {str(column): column for column in proba.columns}
+            wanted = self.names or [str(label) for label in self.classes]
+            if missing := [name for name in wanted if name not in found]:
+                if self.names:
+                    raise ValueError(f"proba has no column {missing[0]!r}; it has {list(found)}.")
+            else:
+                proba = proba[[found[name] for name in wanted]]
+        array = as_matrix(proba)
+        if array.shape[1] != len(self):
+            raise ValueError(
+                f"proba must have one column for each of {len(self)} classes; got {array.shape[1]}."
+            )
+        return array
+
+    def row(self, p: Any) -> Array:
+        """Return one row of probabilities as float64. A mapping or series is matched by name."""
+        if hasattr(p, "keys") and not hasattr(p, "columns"):
+            found = {str(name): value for name, value in p.items()}
+            wanted = self.names or [str(label) for label in self.classes]
+            if self.names or isinstance(p, Mapping) or set(wanted) == set(found):
+                if missing := [name for name in wanted if name not in found]:
+                    raise ValueError(f"p has no entry {missing[0]!r}; it has {list(found)}.")
+                p = [found[name] for name in wanted]
+        array = np.ascontiguousarray(self.matrix(p) if hasattr(p, "columns") else p, np.float64)
+        if array.shape not in ((len(self),), (1, len(self))):
+            raise ValueError(
+                f"p must be one row of {len(self)} probabilities; got shape {array.shape}."
+            )
+        return array.ravel()
+
+    def position(self, label: Any) -> int:
+        """Return the column of one label."""
+        try:
+            return self._positions[label]
+        except (KeyError, TypeError):
+            raise ValueError(f"label must be {self._allowed()}; got {label!r}.") from None
+
+    def positions(self, y: ArrayLike, n_rows: int, *, allow_missing: bool = False) -> Ints:
+        """Return the column of each label, and −1 for None or NaN where those are allowed."""
+        labels = as_labels("y", y, n_rows)
+        found = look_up(labels, self._positions)
+        for row in np.flatnonzero(found < 0):
+            label = labels.item(row)
+            if not (allow_missing and _is_missing(label)):
+                raise ValueError(
+                    f"y must hold {self._allowed()}; got {label!r} at row {row}. "
+                    "classes=... says which label each column stands for."
+                )
+        return found
+
+    def _allowed(self) -> str:
+        shown = ", ".join(map(repr, self.classes[:10]))
+        return f"one of the classes {shown}{', ...' if len(self) > 10 else ''}"
+
+
+def plain_labels(name: str, values: Iterable[Any]) -> list[Label]:
+    """Return `values` as Python's own texts, numbers or truth values."""
+    labels = [value.item() if isinstance(value, np.generic) else value for value in values]
+    for label in labels:
+        if not isinstance(label, Label) or _is_missing(label):
+            raise ValueError(f"{name} must hold texts, numbers or True/False; got {label!r}.")
+    return labels
+
+
+def positions_of(labels: Iterable[Label]) -> dict[Any, int]:
+    """Map each label to its position. A whole number and its spelling count as one label."""
+    exact: dict[Any, int] = {label: position for position, label in enumerate(labels)}
+    spelled: dict[Any, int] = {str(label): position for label, position in exact.items()}
+    numbers = {
+        int(label): position
+        for label, position in exact.items()
+        if isinstance(label, str) and label.removeprefix("-").isdecimal()
+    }
+    return numbers | spelled | exact
+
+
+def as_labels(name: str, values: ArrayLike, n_rows: int | None = None) -> Array:
+    """Return one label a row."""
+    array = np.asarray(values)
+    if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
+        array = np.asarray(values, dtype=object)  # or a NaN among texts would become "nan"
+    if array.ndim != 1 or n_rows not in (None, len(array)):
+        count = "" if n_rows is None else f", {n_rows}"
+        raise ValueError(f"{name} must have one value a row{count}; got shape {array.shape}.")
+    return array
+
+
+def look_up(labels: Array, positions: Mapping[Any, int]) -> Ints:
+    """Return each label's position, or −1 if it has none."""
+    if labels.dtype.kind in "biu" and len(labels):
+        least, most = int(labels.min()), int(labels.max())
+        if least >= 0 and most <= len(labels):
+            table = np.array([positions.get(label, -1) for label in range(most + 1)], np.int64)
+            return table.take(labels)
+    return np.array([positions.get(label, -1) for label in labels.tolist()], np.int64)
+
+
+def as_matrix(proba: ArrayLike) -> Array:
+    """Return `proba` as a numeric (rows, classes) array, without copying one that already is."""
+    array = np.asarray(proba)
+    if array.ndim != 2 or array.shape[1] < 2:
+        raise ValueError(
+            "proba must have a row for each example and a column for each of two or more classes; "
+            f"got shape {array.shape}."
+        )
+    try:
+        return array if array.dtype.kind in "biuf" else array.astype(np.float64)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"proba must hold numbers: {error}.") from error
+
+
+def sum_tolerance(n_classes: int) -> float:
+    """Return how far from 1 rounding can move the sum of a row of probabilities."""
+    return min(0.02 + 5e-5 * n_classes, 0.25)
+
+
+def not_probabilities(values: Array, row: int | None = None) -> ValueError:
+    """Return the error that says why one row of `values` is not a distribution."""
+    where = "p" if row is None else f"row {row} of proba"
+    if not np.isfinite(values).all() and not values.min() < 0:
+        return ValueError(f"{where} has a missing or infinite value; it must hold probabilities.")
+    if values.min() < LEAST_PROBABILITY or values.max() > 1 + sum_tolerance(len(values)):
+        return ValueError(
+            f"{where} has values from {values.min():g} to {values.max():g}, but probabilities are "
+            "from 0 to 1. If these are logits, apply softmax first."
+        )
+    return ValueError(f"{where} sums to {values.sum():g}, but probabilities must sum to 1.")
+
+
+def _is_missing(label: Any) -> bool:
+    # pandas' NA compares to itself as NA, which is neither True nor False.
+    return label is None or (label == label) is not True
