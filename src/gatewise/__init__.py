@@ -12,18 +12,23 @@ if TYPE_CHECKING:
     from gatewise.sets.review import ReviewBudget
     from gatewise.stats import metrics
     from gatewise.stats.certificate import Certificate, certify
+    from gatewise.stats.groups import GroupCertificates, certify_groups
+    from gatewise.stats.recalibration import recalibrate
 
 __all__ = [
     "Certificate",
     "ConformalSets",
+    "GroupCertificates",
     "OnlineSets",
     "ReviewBudget",
     "RoutedClassifier",
     "RoutedRegressor",
     "Router",
     "certify",
+    "certify_groups",
     "load",
     "metrics",
+    "recalibrate",
     "save",
 ]
 
@@ -31,14 +36,17 @@ __all__ = [
 _HOMES = {
     "Certificate": "stats.certificate",
     "ConformalSets": "sets.batch",
+    "GroupCertificates": "stats.groups",
     "OnlineSets": "sets.online",
     "ReviewBudget": "sets.review",
     "RoutedClassifier": "routing.estimators",
     "RoutedRegressor": "routing.estimators",
     "Router": "routing.router",
     "certify": "stats.certificate",
+    "certify_groups": "stats.groups",
     "load": "io.gwfile",
     "metrics": "stats.metrics",
+    "recalibrate": "stats.recalibration",
     "save": "io.gwfile",
 }
 

@@ -24,6 +24,7 @@ FORMAT_VERSION = 1
 
 _KINDS = {
     "Certificate": "gatewise",
+    "GroupCertificates": "gatewise",
     "Router": "gatewise",
     "RoutedRegressor": "gatewise",
     "RoutedClassifier": "gatewise",
@@ -72,11 +73,13 @@ def save(obj: Storable, path: str | PathLike[str]) -> None:
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-def load(path: str | PathLike[str], *, reference: Any = None, surrogate: Any = None) -> Any:
+def load(
+    path: str | PathLike[str], *, reference: Any = None, surrogate: Any = None, gate: Any = None
+) -> Any:
     """Read what `save` wrote.
 
     A routed model's file holds the models that the runtime can express. Hand any other back as
-    `reference` or `surrogate`. Without its reference the model loads for routing only.
+    `reference`, `surrogate` or `gate`. Without its reference the model loads for routing only.
     """
     manifest, arrays = _read(Path(path))
 
@@ -96,10 +99,10 @@ def load(path: str | PathLike[str], *, reference: Any = None, surrogate: Any = N
         obj = cls.from_state(msgspec.convert(content["state"], cls.state_type, dec_hook=take_back))
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise ValueError(f"{path} is not a valid .gw file: {error}") from error
-    if reference is not None or surrogate is not None:
+    if any(model is not None for model in (reference, surrogate, gate)):
         if not hasattr(obj, "hand_back"):
-            raise ValueError(f"{path} holds a {kind}, which takes no reference or surrogate.")
-        obj.hand_back(reference=reference, surrogate=surrogate)
+            raise ValueError(f"{path} holds a {kind}, to which no model can be handed back.")
+        obj.hand_back(reference=reference, surrogate=surrogate, gate=gate)
     return obj
 
 

@@ -21,3 +21,15 @@ def for_blocks(work: Callable[[slice], object], n_rows: int, block: int) -> None
         return
     with ThreadPoolExecutor(min(THREADS, len(blocks))) as pool:
         list(pool.map(work, blocks))
+
+
+def block_size(n_rows: int, n_features: int, steps: int) -> int:
+    """Return how many rows to give a thread at a time, if each row takes `steps` small steps.
+
+    A block's features stay in the core's cache, and small jobs are split only when a thread's
+    share would outlast its start.
+    """
+    cached = max(32_768 // n_features, 64)
+    worth_a_thread = 500_000 // (steps + 1) + 1
+    share = max(-(-n_rows // THREADS), worth_a_thread)
+    return -(-min(cached, share) // 16) * 16

@@ -47,3 +47,9 @@ def check_flags(name: str, values: ArrayLike) -> Bools:
             f"{name} must hold only True/False or 1/0; got {array.item(row)!r} at row {row}."
         )
     return array.astype(bool)
+
+
+def is_missing(value: object) -> bool:
+    """Tell whether a cell is None, or unequal to itself as NaN, NaT and pandas' NA are."""
+    same: object = value == value
+    return value is None or not (same is True or same is np.True_)

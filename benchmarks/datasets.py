@@ -1,0 +1,30 @@
+"""Loading the public tables that the routing benchmarks use."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+HYPERPARAMETERS = [
+    "batch_size",
+    "learning_rate",
+    "momentum",
+    "weight_decay",
+    "num_layers",
+    "max_units",
+    "max_dropout",
+]
+
+
+def read(data: Path, name: str) -> pl.DataFrame:
+    return pl.read_parquet(data / name / f"{name}.parquet")
+
+
+def lcbench(data: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Yield each of the 35 sets: its name, the hyperparameters and the validation accuracy."""
+    for (name,), part in sorted(
+        read(data, "lcbench").partition_by("dataset", as_dict=True).items()
+    ):
+        features = part[HYPERPARAMETERS].to_numpy().astype(np.float64, order="C")
+        yield name, features, part["final_val_accuracy"].to_numpy()

@@ -1,0 +1,208 @@
+"""What every router shares: holding rows out, calibrating on them, and routing by the result."""
+
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, get_args
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+
+from gatewise.routing import gates, synthetic
+from gatewise.routing.adoption import is_trained
+from gatewise.routing.fingerprints import SeenRows
+from gatewise.routing.holdout import Sample
+from gatewise.routing.intake import Data, Intake
+from gatewise.routing.models import Foreign, Model, Role
+from gatewise.routing.rule import Rule, group_column
+from gatewise.routing.storage import RouterState, hand_back, restore
+from gatewise.runtime.schema import Rows, Schema
+from gatewise.stats.arrays import Array, Bools, Floats, Label
+from gatewise.stats.checks import check_choice, check_count, check_rate
+from gatewise.stats.recalibration import Method, Recalibrator, recalibrate
+
+N_PROBES = 48
+
+Report = Callable[[str], None]
+
+
+class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
+    """A subclass says how its models are trained, how rows are scored, and which rows are safe."""
+
+    state_type: ClassVar[Any] = RouterState
+    _roles: ClassVar[tuple[Role, ...]] = ("gate",)
+
+    alpha: float
+    delta: float
+    gate: Any
+    calibration_size: float | int | None
+    certify_by: str | int | None
+    recalibration: Method | None
+    repeats: str
+    random_state: int | None
+    verbose: bool
+
+    _rule: Rule
+    _seen: SeenRows
+
+    @abstractmethod
+    def _intake(self) -> Intake: ...
+
+    @abstractmethod
+    def _learn(self, sample: Sample, rng: np.random.Generator, report: Report) -> dict[Role, Model]:
+        """Train the models on `sample`."""
+
+    @abstractmethod
+    def _raw_scores(self, rows: Rows) -> Floats: ...
+
+    @abstractmethod
+    def _judge(self, sample: Sample) -> tuple[Bools, dict[str, Any]]:
+        """Tell which rows are safe, and give the wording for the certificate."""
+
+    @property
+    def certificate_(self) -> Any:
+        """The `Certificate`, or with `certify_by` the `GroupCertificates`."""
+        rule = self._fitted()._rule
+        return rule.by_group if rule.overall is None else rule.overall
+
+    def score_samples(self, X: Any) -> Floats:
+        """Return the gate's score for each row: higher is safer, and NaN always escalates."""
+        return self._in_chunks(X, lambda rows: self._rule.apply(self._raw_scores(rows), rows)[0])
+
+    def route(self, X: Any) -> Bools:
+        """Return True for each row that the surrogate may answer."""
+        return self._in_chunks(X, lambda rows: self._rule.apply(self._raw_scores(rows), rows)[1])
+
+    def describe(self) -> str:
+        """Return the features, the models and the certificate in a few lines."""
+        features = f"Features: {', '.join(self._fitted().schema_.names)}"
+        models = [f"{role.capitalize()}: {m.description}" for role, m in self._models.items()]
+        return "\n".join([features, *models, self.certificate_.describe()])
+
+    def hand_back(self, **given: Any) -> None:
+        """After loading, supply a `reference`, `surrogate` or `gate` that the file cannot hold."""
+        probes, models = Rows(self.schema_, self._probes), dict(self._models)
+        for name, model in given.items():
+            if model is not None:
+                role: Any = check_choice("The model to hand back", name, self._roles)
+                models[role] = hand_back(models[role], model, probes)
+                if isinstance(models[role], Foreign):
+                    setattr(self, role, models[role])
+        self._set_models(models)
+
+    def to_state(self) -> RouterState:
+        params = self._fitted().get_params(deep=False)
+        plain: Any = {k: v for k, v in params.items() if isinstance(v, Label | np.number | None)}
+        probes = Rows(self.schema_, self._probes)
+        models = {role: model.to_state(probes) for role, model in self._models.items()}
+        return RouterState(plain, self.schema_, models, self._rule, self._seen, self._probes)
+
+    @classmethod
+    def from_state(cls, state: RouterState) -> Self:
+        models = {role: restore(state.models[role], role, state.schema) for role in cls._roles}
+        self = cls(**{str(role): model for role, model in models.items()} | state.params)
+        self._set_schema(state.schema)
+        self._set_models(models)
+        self._rule, self._seen, self._probes = state.rule, state.seen, state.probes
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_rule")
+
+    def __sklearn_clone__(self) -> Self:
+        """Keep models that came trained, which a plain clone would reset for `fit` to retrain."""
+        params = self.get_params(deep=False)
+        trained = {role: params.pop(role) for role in self._roles if is_trained(params[role])}
+        return type(self)(**clone(params, safe=False), **trained)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _fit(self, data: Data, held_out: Data) -> Self:
+        self._check_params()
+        intake, rng, report = self._intake(), self._rng(), _reporter(self.verbose)
+        trained = [r for r in self._roles if r != "reference" and is_trained(getattr(self, r))]
+        if trained and held_out.X is None:
+            raise ValueError(
+                f"The {trained[0]} is already trained and may have seen rows of X, which would "
+                "void the certificate. Pass rows that it never saw as X_cal and "
+                f"{intake.labels_name}_cal."
+            )
+        validate = self.recalibration is not None
+        split = intake.split(data, held_out, self.calibration_size, validate, rng)
+        training = split.training.rows
+        if self.certify_by is not None:
+            group_column(training.schema, self.certify_by)
+        models = self._learn(split.training, rng, report)
+
+        self.__dict__.pop("_rule", None)  # it was about other models
+        self._set_schema(training.schema)
+        self._set_models(models)
+        self._seen, self._probes = split.seen, synthetic.mix(training.matrix, N_PROBES, rng)
+        recalibrator = None
+        if split.validation is not None and self.recalibration is not None:
+            scores, safe = self._raw_scores(split.validation.rows), self._judge(split.validation)[0]
+            recalibrator = recalibrate(scores, safe, self.recalibration)
+        report(f"Calibrating on {len(split.calibration):,} held-out rows")
+        return self._certify(split.calibration, recalibrator)
+
+    def _calibrate(self, data: Data) -> Self:
+        self._fitted()._check_params()
+        sample = self._intake().fresh(self.schema_, data, self._seen)
+        return self._certify(sample, self._rule.recalibrator)
+
+    def _certify(self, sample: Sample, recalibrator: Recalibrator | None) -> Self:
+        sample = sample.one_a_cluster(self._rng())
+        scores, (safe, wording) = self._raw_scores(sample.rows), self._judge(sample)
+        levels = {"alpha": self.alpha, "delta": self.delta}
+        wording["population"] = sample.population
+        self._rule = Rule.issue(
+            scores, safe, sample.rows, levels, self.certify_by, recalibrator, wording
+        )
+        return self
+
+    def _check_params(self) -> None:
+        check_rate("alpha", self.alpha)
+        check_rate("delta", self.delta)
+        check_choice("repeats", self.repeats, ("auto", "distinct", "traffic"))
+        if self.gate is None or isinstance(self.gate, str):
+            check_choice("gate", self.gate, gates.KINDS)
+        if self.recalibration is not None:
+            check_choice("recalibration", self.recalibration, get_args(Method))
+        if self.random_state is not None:
+            check_count("random_state", self.random_state)
+
+    def _set_schema(self, schema: Schema) -> None:
+        self.schema_, self.n_features_in_ = schema, len(schema.columns)
+        self.__dict__.pop("feature_names_in_", None)
+        if schema.container != "numpy":
+            self.feature_names_in_ = np.array(schema.names, dtype=object)
+
+    def _set_models(self, models: dict[Role, Model]) -> None:
+        self._models, self.gate_ = models, models["gate"]
+
+    def _in_chunks(self, X: Any, work: Callable[[Rows], Array]) -> Array:
+        parts = [work(rows) for rows in self._fitted().schema_.chunks(X)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _fitted(self) -> Self:
+        if not hasattr(self, "_rule"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.random_state)
+
+
+def _reporter(verbose: bool) -> Report:
+    start = time.perf_counter()
+
+    def report(stage: str) -> None:
+        if verbose:
+            print(f"[{time.perf_counter() - start:5.1f} s] {stage}", file=sys.stderr)
+
+    return report

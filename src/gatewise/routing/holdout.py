@@ -1,0 +1,79 @@
+"""Keeping calibration rows apart from training rows, and related rows together."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gatewise.runtime.schema import Rows
+from gatewise.stats.arrays import Array, Ints
+from gatewise.stats.checks import check_count, check_rate
+
+DEFAULT_SHARE = 0.3
+DEFAULT_MOST = 20_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows with what is known about them: labels, the reference's answers, and their clusters.
+
+    `population` names what the independent draws are.
+    """
+
+    rows: Rows
+    y: Array | None = None
+    answers: Array | None = None
+    clusters: Ints | None = None
+    population: str = "rows"
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, positions: Array) -> "Sample":
+        known = self.y, self.answers, self.clusters
+        y, answers, clusters = (None if part is None else part[positions] for part in known)
+        return Sample(self.rows[positions], y, answers, clusters, self.population)
+
+    def one_a_cluster(self, rng: np.random.Generator) -> "Sample":
+        """Keep one random row of each cluster, so that the rows are independent."""
+        if self.clusters is None:
+            return self
+        order = rng.permutation(len(self))
+        return self[np.sort(order[np.unique(self.clusters[order], return_index=True)[1]])]
+
+    def ranks(self, rng: np.random.Generator) -> Ints:
+        """Number the clusters at random from 0, and return each row's number."""
+        if self.clusters is None:
+            return rng.permutation(len(self))
+        distinct, cluster = np.unique(self.clusters, return_inverse=True)
+        return rng.permutation(len(distinct))[cluster]
+
+    def split(self, size: object, rng: np.random.Generator) -> tuple["Sample", "Sample"]:
+        """Return the rest, and a random `size` of the clusters: a share, a number, or None."""
+        ranks = self.ranks(rng)
+        n_units = int(ranks.max()) + 1
+        if size is None:
+            n_held = min(round(DEFAULT_SHARE * n_units), DEFAULT_MOST)
+        elif isinstance(size, Integral):
+            n_held = check_count("calibration_size", size, 1)
+        else:
+            n_held = round(check_rate("calibration_size", size) * n_units)
+        if not 0 < n_held < n_units:
+            unit = "sample(s)" if self.clusters is None else "group(s) of related rows"
+            raise ValueError(
+                f"X has {n_units:,} {unit}: too few to hold {max(n_held, 1):,} out for "
+                "calibration and train on the rest."
+            )
+        return self[np.flatnonzero(ranks >= n_held)], self[np.flatnonzero(ranks < n_held)]
+
+
+def number_groups(name: str, groups: Any, n_rows: int) -> Ints:
+    """Return a number for each row's group."""
+    values = np.asarray(groups)
+    if values.shape != (n_rows,):
+        raise ValueError(
+            f"{name} must have one value for each of the {n_rows:,} rows; got shape {values.shape}."
+        )
+    comparable = values.astype(str) if values.dtype.kind == "O" else values
+    return np.unique(comparable, return_inverse=True)[1]

@@ -1,0 +1,140 @@
+"""From the arguments of `fit` and `calibrate` to samples that cannot void a certificate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gatewise.routing.fingerprints import SeenRows, fingerprint, has_copies
+from gatewise.routing.holdout import Sample, number_groups
+from gatewise.runtime import frames
+from gatewise.runtime.schema import Schema
+from gatewise.stats.arrays import Array
+
+RECALIBRATION_SHARE = 0.2
+
+
+class Data(NamedTuple):
+    """X, y and groups as the user passed them; `suffix` completes their names in messages."""
+
+    X: Any
+    y: Any
+    groups: Any
+    suffix: str = ""
+
+
+class Split(NamedTuple):
+    """The parts of the user's rows. `validation` is only there to fit a recalibration."""
+
+    training: Sample
+    validation: Sample | None
+    calibration: Sample
+    seen: SeenRows
+
+
+@dataclass(frozen=True)
+class Intake:
+    """`read_labels` checks the argument called `labels_name`; `logged` is the column of X, if any,
+    that holds the reference's answers instead of a feature."""
+
+    labels_name: str
+    read_labels: Callable[[str, Any], Array]
+    logged: str | None
+    repeats: str
+
+    def split(
+        self, data: Data, held_out: Data, size: object, validate: bool, rng: np.random.Generator
+    ) -> Split:
+        """Part the rows, unless the user `held_out` some."""
+        self._check_pairing(data, held_out)
+        everything = self.read(Schema.infer(self._features(data.X)), data)
+        training, calibration, validation = self._cluster_copies(everything), None, None
+        distinct = training is not everything
+        if held_out.X is None:
+            training, calibration = training.split(size, rng)
+        if validate:
+            training, validation = training.split(RECALIBRATION_SHARE, rng)
+
+        # Even the schema is a choice, so it is made again from the training rows alone.
+        schema = Schema.infer(training.rows.table)
+        training = _reread(training, schema)
+        validation = None if validation is None else _reread(validation, schema)
+        hashes = [fingerprint(part.rows.matrix) for part in (training, validation) if part]
+        seen = SeenRows.of(np.concatenate(hashes), distinct)
+        if calibration is None:
+            return Split(training, validation, self.fresh(schema, held_out, seen), seen)
+        return Split(training, validation, _reread(calibration, schema), seen)
+
+    def fresh(self, schema: Schema, data: Data, seen: SeenRows) -> Sample:
+        """Read rows that the user held out, and refuse them if the models trained on them."""
+        sample, name = self.read(schema, data), f"X{data.suffix}"
+        hashes = fingerprint(sample.rows.matrix)
+        seen.refuse_overlap(hashes, name)
+        if seen.distinct:
+            sample = sample[np.flatnonzero(~np.isin(hashes, seen.hashes))]
+        if not len(sample):
+            raise ValueError(f"{name} has no rows that fit did not train on.")
+        return self._cluster_copies(sample, always=seen.distinct)
+
+    def read(self, schema: Schema, data: Data) -> Sample:
+        """Check one set of arguments against the schema and against each other."""
+        table, name = frames.as_table(data.X, f"X{data.suffix}"), self.labels_name + data.suffix
+        rows = schema.read(table)
+        y = None if data.y is None else self.read_labels(name, data.y)
+        if y is not None and len(y) != len(rows):
+            raise ValueError(f"X{data.suffix} has {len(rows):,} rows, but {name} has {len(y):,}.")
+        sample = Sample(rows, y, self.logged_answers(table))
+        if data.groups is None:
+            return sample
+        clusters = number_groups(f"groups{data.suffix}", data.groups, len(rows))
+        return replace(sample, clusters=clusters, population="groups (one row of each)")
+
+    def logged_answers(self, table: frames.Table) -> Array | None:
+        """Return the reference's answers, if the table is meant to hold them."""
+        if self.logged is None:
+            return None
+        (position,) = frames.locate(table, [self.logged])
+        return self.read_labels(f"Column {self.logged!r}", frames.take_column(table, position))
+
+    def _features(self, X: Any) -> frames.Table:
+        table = frames.as_table(X)
+        if self.logged is not None:
+            logged = frames.locate(table, [self.logged])
+            table = frames.take_columns(
+                table, [j for j in range(table.shape[1]) if j not in logged]
+            )
+        if 0 in table.shape:
+            raise ValueError(
+                f"X has {len(table):,} rows and {table.shape[1]} feature(s) (shape={table.shape}) "
+                "while a minimum of 1 is required."
+            )
+        return table
+
+    def _cluster_copies(self, sample: Sample, always: bool = False) -> Sample:
+        matrix = sample.rows.matrix
+        if sample.clusters is not None or self.repeats == "traffic":
+            return sample
+        hashes = fingerprint(matrix)
+        if always or self.repeats == "distinct" or has_copies(matrix, hashes):
+            return replace(sample, clusters=hashes, population="distinct rows")
+        return sample
+
+    def _check_pairing(self, data: Data, held_out: Data) -> None:
+        for name, given, held in (
+            (self.labels_name, data.y, held_out.y),
+            ("groups", data.groups, held_out.groups),
+        ):
+            if (held is not None) != (given is not None and held_out.X is not None):
+                raise ValueError(f"Pass {name}_cal if, and only if, you pass X_cal and {name}.")
+        if held_out.groups is not None:
+            shared = {*np.ravel(data.groups).tolist()} & {*np.ravel(held_out.groups).tolist()}
+            if shared:
+                raise ValueError(
+                    f"The group {min(shared, key=str)!r} is in both groups and groups_cal, which "
+                    "would void the certificate. Keep each group on one side."
+                )
+
+
+def _reread(sample: Sample, schema: Schema) -> Sample:
+    return replace(sample, rows=schema.read(sample.rows.table))

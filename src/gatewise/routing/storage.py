@@ -1,0 +1,65 @@
+"""A router as a .gw file holds it, and the way back for models that it cannot hold."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from gatewise.routing.fingerprints import SeenRows
+from gatewise.routing.models import Absent, Compiled, Foreign, Model, ModelState, Role, agree
+from gatewise.routing.rule import Rule
+from gatewise.runtime.schema import Rows, Schema
+from gatewise.stats.arrays import Floats, Label
+
+
+class CertifiedTask(msgspec.Struct, frozen=True):
+    """What a routed model's certificate is about. A loss of the user's is code, and not stored."""
+
+    tolerance: float
+    own_loss: bool
+    agreement: bool
+    classes: tuple[Label, ...] | None
+
+
+class RouterState(msgspec.Struct, frozen=True, eq=False):
+    """`params` are the constructor's plain arguments; `probes` are synthetic rows."""
+
+    params: dict[str, Label | None]
+    schema: Schema
+    models: dict[Role, ModelState]
+    rule: Rule
+    seen: SeenRows
+    probes: Floats
+    task: CertifiedTask | None = None
+
+    def __post_init__(self) -> None:
+        if self.probes.shape[1:] != (len(self.schema.columns),) or not self.schema.columns:
+            raise ValueError("The probe rows do not fit the schema.")
+
+
+def restore(state: ModelState, role: Role, schema: Schema) -> Model:
+    """Rebuild a stored model."""
+    classes = None if state.classes is None else np.array(state.classes)
+    model = (role, schema, state.description, classes, None, state.takes_matrix)
+    if state.program is None:
+        return Absent(*model, probed=state.probed)
+    return Compiled(state.program, *model, takes_missing=state.takes_missing)
+
+
+def hand_back(stored: Model, given: Any, probes: Rows) -> Model:
+    """Return the model to use for `stored`, if `given` is the one that was certified."""
+    estimator = given.estimator if isinstance(given, Foreign) else given
+    if not callable(estimator) and not hasattr(estimator, "predict"):
+        raise TypeError(f"{stored.role} must be a trained estimator or a callable; got {given!r}.")
+    as_matrix = stored.takes_matrix and not isinstance(estimator, Model)
+    model = Foreign(
+        stored.role, stored.schema, stored.description, stored.classes_, estimator, as_matrix
+    )
+    expected = stored.probed if isinstance(stored, Absent) else stored.probabilities(probes)
+    unprobed = expected is None or model.is_callable
+    if not unprobed and not agree(model.probabilities(probes), np.asarray(expected)):
+        raise ValueError(
+            f"This {stored.role} answers differently from the one that was certified "
+            f"({stored.description}). Hand back that very model, or fit anew."
+        )
+    return stored if isinstance(stored, Compiled) else model

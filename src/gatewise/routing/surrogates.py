@@ -1,0 +1,110 @@
+"""The built-in surrogates: distilled from the reference's answers, or the paper's plain tree."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+)
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from gatewise.routing.fitting import constant, fit_linear, fit_quietly, observed
+from gatewise.routing.holdout import Sample
+from gatewise.routing.models import Compiled
+from gatewise.routing.task import Task
+from gatewise.runtime.importing import Program, import_numeric
+from gatewise.runtime.schema import Rows
+from gatewise.stats.arrays import Array, Floats
+
+KINDS = ("boosted", "tree", "linear", "cart")
+
+MOST_STEPS = 1000
+TREE_LEAVES = 256
+CART_DEPTHS = (2, 3, 4, 5, 7, 9, 11, 13, 15)
+_DEPTH = 8
+
+
+def distil(
+    kind: str,
+    rows: Rows,
+    answers: Array,
+    classify: bool,
+    seed: int,
+    most_steps: int = MOST_STEPS,
+    is_enough: Callable[[Compiled], bool] = lambda _: False,
+) -> Compiled:
+    """Fit a surrogate to the reference's `answers`.
+
+    A boosted one grows until a row costs `most_steps`, or until it `is_enough`.
+    """
+    classes, target = np.unique(answers, return_inverse=True) if classify else (None, answers)
+
+    def wrap(program: Program, estimator: Any = None) -> Compiled:
+        description = f"{kind}, {program.describe()}"
+        return Compiled(program, "surrogate", rows.schema, description, classes, estimator, True)
+
+    matrix = observed(rows.matrix)
+    if classes is not None and len(classes) == 1:
+        return wrap(constant(1.0, matrix.shape[1]))
+    if kind == "linear":
+        return wrap(fit_linear(matrix, rows.schema.n_levels, target, classify))
+    if kind == "tree":
+        tree_type = DecisionTreeClassifier if classify else DecisionTreeRegressor
+        tree = tree_type(max_leaf_nodes=TREE_LEAVES, min_samples_leaf=3, random_state=seed)
+        return wrap(import_numeric(tree.fit(matrix, target)), tree)
+    n_outputs = 1 if classes is None or len(classes) == 2 else len(classes)
+    for ensemble in _growing(matrix, target, classify, n_outputs, most_steps, seed):
+        surrogate = wrap(import_numeric(ensemble))
+        if is_enough(surrogate):
+            break
+    return surrogate
+
+
+def fit_cart(sample: Sample, y: Array, task: Task, rng: np.random.Generator) -> Compiled:
+    """Fit the routing paper's surrogate: one tree on the labels, its depth chosen on other rows."""
+    classes, target = np.unique(y, return_inverse=True) if task.classify else (None, y)
+    tree_type = DecisionTreeClassifier if task.classify else DecisionTreeRegressor
+    matrix, held = sample.rows.matrix, sample.ranks(rng) % 5 == 1
+    seed = int(rng.integers(2**31))
+
+    def validation_loss(depth: int) -> float:
+        tree = tree_type(max_depth=depth, random_state=seed).fit(matrix[~held], target[~held])
+        answers = tree.predict(matrix[held])
+        return float(task.losses(y[held], answers if classes is None else classes[answers]).mean())
+
+    depth = min(CART_DEPTHS, key=validation_loss) if held.any() else CART_DEPTHS[0]
+    tree = tree_type(max_depth=depth, random_state=seed).fit(matrix, target)
+    description = f"cart, depth {tree.get_depth()}"
+    schema = sample.rows.schema
+    return Compiled(import_numeric(tree), "surrogate", schema, description, classes, tree, True)
+
+
+def _growing(
+    matrix: Floats, target: Array, classify: bool, n_outputs: int, most_steps: int, seed: int
+) -> Iterator[Any]:
+    """Yield an ensemble at several sizes, the last of which costs about `most_steps` a row."""
+    plenty = len(matrix) >= 20_000
+    n_rounds = most_steps // (_DEPTH * n_outputs)
+    if n_outputs > 1 and n_rounds < 20:
+        # Boosting spends a tree on each class; the trees of a forest serve all classes at once.
+        ensemble = RandomForestClassifier(
+            max_depth=20, min_samples_leaf=3, max_features=0.4, max_samples=min(len(matrix), 50_000)
+        )
+        size, largest = "n_estimators", max(most_steps // 40, 4)
+    else:
+        booster = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
+        ensemble = booster(
+            learning_rate=0.3 if plenty else 0.15,
+            max_depth=_DEPTH,
+            max_leaf_nodes=int(np.clip(len(matrix) // 100, 8, 256)),
+            min_samples_leaf=10 if plenty else int(np.clip(len(matrix) // 50, 1, 5)),
+            l2_regularization=1.0,
+            early_stopping=False,
+        )
+        size, largest = "max_iter", max(n_rounds, 20)
+    ensemble.set_params(warm_start=True, random_state=seed)
+    for count in sorted({max(largest // 6, 4), max(largest * 2 // 5, 4), largest}):
+        yield fit_quietly(ensemble.set_params(**{size: count}), matrix, target)

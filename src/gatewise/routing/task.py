@@ -1,0 +1,134 @@
+"""What counts as a violation: the loss, the tolerance, and the truth that they are measured by."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from gatewise.stats.arrays import Array, Bools, Floats
+from gatewise.stats.checks import is_missing
+
+Loss = Callable[[Array, Array], Any]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A row is safe if the surrogate's loss exceeds the reference's by at most `tolerance`.
+
+    Without a `loss` it is the absolute error, or 0/1 if `classify`. With `agreement` there are no
+    labels, and the reference's answer is the truth.
+    """
+
+    classify: bool
+    tolerance: float
+    loss: Loss | None
+    agreement: bool
+
+    def __post_init__(self) -> None:
+        tolerance: object = self.tolerance
+        if not isinstance(tolerance, Real) or not math.isfinite(tolerance):
+            raise ValueError(
+                "tolerance must be a finite number: by how much the surrogate's loss on a row may "
+                f"exceed the reference's; got {tolerance!r}."
+            )
+        if self.loss is not None and not callable(self.loss):
+            raise TypeError(
+                f"loss must be a function of (y_true, y_predicted), or None; got {self.loss!r}."
+            )
+        if self.classify and self.loss is None:
+            _refuse_vacuous(self.tolerance, 1.0)
+
+    @property
+    def follows_disagreement(self) -> bool:
+        """Whether a row is safe whenever the two models are close, which needs no label to see."""
+        return self.loss is None and (self.tolerance >= 0 if self.classify else self.tolerance > 0)
+
+    @property
+    def violation(self) -> str:
+        """The violation in words, to follow "rows"."""
+        margin = f"more than {self.tolerance:.12g}"
+        if self.loss is not None:
+            against = ", against the reference's answer," * self.agreement
+            return f"have a loss{against} {margin} above the reference's"
+        if self.classify and self.agreement:
+            return "get another label than the reference gives"
+        if self.classify and self.tolerance >= 0:
+            return "get a wrong label where the reference is right"
+        if self.agreement:
+            return f"differ from the reference's answer by {margin}"
+        return f"have an error {margin} above the reference's"
+
+    def losses(self, y: Array, answers: Array) -> Floats:
+        """Return the loss of each row."""
+        if self.loss is None:
+            return np.asarray(y != answers if self.classify else np.abs(y - answers), np.float64)
+        losses = np.asarray(self.loss(y, answers), dtype=np.float64)
+        if losses.shape != y.shape:
+            raise ValueError(
+                f"loss must return one value a row, not an average; for {len(y):,} rows it "
+                f"returned shape {losses.shape}."
+            )
+        return losses
+
+    def degradation(self, y: Array | None, reference: Array, surrogate: Array) -> Floats:
+        """Return the surrogate's loss minus the reference's, from the two models' answers."""
+        truth = reference if y is None else y
+        return self.losses(truth, surrogate) - self.losses(truth, reference)
+
+    def safe(self, y: Array | None, reference: Array, surrogate: Array) -> Bools:
+        """Tell which rows are safe. One whose degradation is NaN is not."""
+        return self.degradation(y, reference, surrogate) <= self.tolerance
+
+    def check_answers(self, y: Array | None, answers: Array | None) -> None:
+        """Refuse labels spelled unlike the reference's, by which every row would look safe."""
+        if not self.classify or y is None or answers is None:
+            return
+        labels, given = set(y.tolist()), set(answers.tolist())
+        if labels.isdisjoint(given):
+            raise ValueError(
+                f"The reference answers {min(given)!r} and y holds {min(labels)!r}, with no label "
+                "in common. Use the same labels for both."
+            )
+
+    def check_classes(self, classes: Array) -> None:
+        """Refuse a tolerance that no pair of answers can exceed under the user's loss."""
+        if self.loss is not None and 1 < len(classes) <= 1000:
+            n = len(classes)
+            table = self.losses(np.repeat(classes, n), np.tile(classes, n)).reshape(n, n)
+            _refuse_vacuous(self.tolerance, float(np.ptp(table, axis=1).max()))
+
+
+def read_answers(name: str, values: Any, classify: bool) -> Array:
+    """Check labels, or a model's answers: one a row, none missing."""
+    array = column_or_1d(values, warn=True, input_name=name)
+    if array.dtype.kind == "O":
+        missing = np.fromiter(map(is_missing, array), bool, len(array))
+    else:
+        missing = ~np.isfinite(array) if array.dtype.kind == "f" else np.zeros(len(array), bool)
+    if missing.any():
+        row = int(missing.argmax())
+        raise ValueError(f"{name} must not hold NaN or inf; got {array.item(row)!r} at row {row}.")
+    if classify:
+        array = (
+            array if array.dtype.kind != "O" or isinstance(array[0], str) else np.array([*array])
+        )
+        check_classification_targets(array)
+        return np.asarray(array)
+    try:
+        return np.asarray(array, dtype=np.float64)
+    except ValueError as error:
+        raise ValueError(f"{name} must hold numbers for a regression: {error}") from None
+
+
+def _refuse_vacuous(tolerance: float, worst: float) -> None:
+    if tolerance >= worst:
+        raise ValueError(
+            f"tolerance={tolerance:g} allows every mistake, since no row's loss can rise by more "
+            f"than {worst:g}; it must be less than that. alpha is the share of rows that may "
+            "be worse."
+        )

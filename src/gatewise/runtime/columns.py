@@ -1,0 +1,132 @@
+"""One feature column: what kind of values it holds, and how they become numbers."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+import narwhals as nw
+import numpy as np
+
+from gatewise.stats.arrays import Array, Floats, Label
+from gatewise.stats.checks import is_missing
+
+
+class Column(msgspec.Struct, frozen=True, dict=True):
+    """Numbers stay as they are, a date becomes seconds since 1970, and a category its position in
+    `levels`. A missing value or an unknown category becomes NaN.
+
+    `gaps` says that training rows showed such values, or a category so rare that others like it are
+    to be expected. `dtype` is the user's own type, for rebuilding rows as their models expect them.
+    """
+
+    name: str
+    kind: Literal["number", "date", "category"]
+    gaps: bool = False
+    levels: tuple[Label, ...] = ()
+    dtype: Literal["float64", "float32", "int64", "bool", "object", "category"] = "float64"
+
+    @cached_property
+    def codes(self) -> dict[Any, float]:
+        """Each level's code, under the level itself and under its text, as files give it."""
+        as_text = {str(level): float(code) for code, level in enumerate(self.levels)}
+        return as_text | {level: float(code) for code, level in enumerate(self.levels)}
+
+    def encode(self, values: Any) -> Array:
+        """Turn an array or a series into numbers."""
+        if self.kind == "category":
+            return self._encode_levels(values)
+        series = nw.from_native(values, series_only=True, pass_through=True)
+        if isinstance(series, nw.Series) and series.dtype in (nw.Date, nw.Datetime):
+            if self.kind != "date":
+                raise ValueError(f"Column {self.name!r} must hold numbers; got dates.")
+            return _as_floats(self.name, series.dt.timestamp("us").to_native()) / 1e6
+        if self.kind == "date" and isinstance(series, nw.Series) and not series.is_null().all():
+            raise ValueError(f"Column {self.name!r} must hold dates; got {series.dtype}.")
+        return _as_floats(self.name, values)
+
+    def decode(self, encoded: Floats) -> Array:
+        """Turn numbers back into values. A missing category is None."""
+        missing = np.isnan(encoded)
+        if self.kind == "category":
+            levels = np.array([*self.levels, None], dtype=object)
+            return np.asarray(levels[np.where(missing, -1, encoded).astype(int)])
+        if self.kind == "date":
+            return (encoded * 1e6).round().astype("datetime64[us]")
+        whole = self.dtype in ("int64", "bool")
+        return encoded if whole and missing.any() else encoded.astype(self.dtype)
+
+    def _encode_levels(self, values: Any) -> Floats:
+        if len(values) > 500 and nw.dependencies.is_pandas_series(values):
+            positions, distinct = values.factorize()
+            return np.asarray(np.append(self._look_up(distinct.tolist()), np.nan)[positions])
+        if len(values) > 500 and nw.dependencies.is_polars_series(values):
+            distinct = values.drop_nulls().unique()
+            codes = self._look_up(distinct.to_list())
+            coded = values.replace_strict(distinct, codes, default=None)
+            return np.asarray(coded.to_numpy(), dtype=np.float64)
+        return self._look_up(_as_list(values))
+
+    def _look_up(self, values: list[Any]) -> Floats:
+        codes = self.codes
+        found = (codes.get(v) if v in codes else codes.get(_level_text(v), np.nan) for v in values)
+        return np.fromiter(found, np.float64, len(values))
+
+
+def infer_column(name: str, values: Any) -> Column:
+    """Describe a column from its training values."""
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    dtype = series.dtype if isinstance(series, nw.Series) else None
+    if dtype is not None and dtype in (nw.Date, nw.Datetime):
+        return Column(name, "date", bool(series.is_null().any()))
+    if dtype is not None and (dtype.is_nested() or dtype.is_temporal()):
+        raise TypeError(f"Column {name!r} must hold numbers, categories or dates; got {dtype}.")
+
+    declared = dtype is not None and dtype in (nw.Categorical, nw.Enum)
+    numeric = np.asarray(values[:0]).dtype.kind in "biuf" and not declared
+    cells = [] if numeric else _as_list(values)
+    if declared or any(isinstance(cell, str) for cell in cells):
+        return _infer_category(name, values, cells, declared)
+
+    numbers = _as_floats(name, values)
+    if np.isinf(numbers).any():
+        raise ValueError(f"Column {name!r} holds inf at row {np.isinf(numbers).argmax()}.")
+    own = np.asarray(values[:0]).dtype
+    stored: Any = {"b": "bool", "i": "int64", "u": "int64"}.get(own.kind, "float64")
+    gaps = bool(np.isnan(numbers).any())
+    return Column(name, "number", gaps, dtype="float32" if own == np.float32 else stored)
+
+
+def _infer_category(name: str, values: Any, cells: list[Any], declared: bool) -> Column:
+    counts = Counter(_as_label(cell) for cell in cells if not is_missing(cell))
+    levels = sorted(counts, key=str)
+    if declared and nw.dependencies.is_pandas_series(values):
+        levels = [_as_label(level) for level in values.cat.categories.tolist()]
+    gaps = counts.total() < len(cells) or 1 in counts.values()
+    return Column(name, "category", gaps, tuple(levels), "category" if declared else "object")
+
+
+def _as_label(cell: Any) -> Label:
+    value = cell.item() if isinstance(cell, np.generic) else cell
+    return value if isinstance(value, bool | int | float | str) else str(value)
+
+
+def _level_text(cell: Any) -> str | None:
+    return None if is_missing(cell) else str(cell)
+
+
+def _as_list(values: Any) -> list[Any]:
+    return list(values.tolist() if isinstance(values, np.ndarray) else values.to_list())
+
+
+def _as_floats(name: str, values: Any) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind in "biuf":
+        return array.astype(np.float64, copy=False)
+    numbers = np.empty(len(array))
+    for row, cell in enumerate(array.tolist()):
+        try:
+            numbers[row] = np.nan if is_missing(cell) else float(cell)
+        except (ValueError, TypeError) as error:
+            raise type(error)(f"Column {name!r} must hold numbers; got {cell!r}: {error}") from None
+    return numbers
