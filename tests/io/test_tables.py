@@ -102,8 +102,10 @@ def test_saved_forms_equal_the_clean_file(save, content, columns):
     assert_frame_equal(read_table(save(content), columns), EXPECTED)
 
 
-def test_encoding_comes_from_where_the_accents_are(save):
-    path = save(("a,b\n" + "plain text,1\n" * 100_000 + "café,2\n").encode("cp1252"))
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le", "utf-16-be"])
+def test_a_long_file_with_one_late_accent(save, encoding):
+    mark = "\ufeff" if "16" in encoding else ""
+    path = save((mark + "a,b\n" + "plain text,1\n" * 100_000 + "café,2\n").encode(encoding))
     assert read_table(path, {"a": "text"}, others="skip")["a"][-1] == "café"
 
 
@@ -203,6 +205,10 @@ def test_other_columns_settle_the_decimal_mark(save):
         ("y,x\na,1\nb,2\nTotal,3\n", "row 4: 'Total' marks a row of totals"),
         ("x,y,y\n1,2,3\n", "2 columns named 'y'"),
         ("a,b\n1,x\n2,y\n", "no column 'x'. Its columns are 'a', 'b'."),
+        ("x,y\n$5,a\n€5,b\n", "row 3, column 'x': '€5' follows amounts in $"),
+        ("x,y\n1$5,a\n2,b\n", "row 2, column 'x': '1$5' is not a number"),
+        ("x,y\n12kg,a\n13kg,b\n", "row 2, column 'x': '12kg' is not a number"),
+        ("x,y\n1,2\n".encode("utf-16-le"), "is not text"),
         ("\n \n", "is empty"),
         (b"x,y\n\x81\x8d,1\n", "is not text"),
     ],

@@ -20,22 +20,23 @@ from gatewise.io.table_layout import (
     without_empty_rows,
 )
 
-_BATCH_ROWS = 1 << 17
-_BATCH_CELLS = 1 << 21
+_BATCH_ROWS, _BATCH_CELLS, _BATCH_BYTES = 1 << 18, 1 << 22, 1 << 24
 
 
 def open_parquet(path: Path) -> Source:
     scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
     with _readable(path, "Parquet file"):
-        names = scan.collect_schema().names()
+        names, height = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
+    row_bytes = path.stat().st_size // (height + 1) + 1
 
     def batches(keys: Sequence[str]) -> Iterator[Batch]:
         chosen = scan.select(pl.nth(int(key)).alias(key) for key in keys)
-        first, size = 1, min(_BATCH_ROWS, _BATCH_CELLS // len(keys) + 1)
-        with _readable(path, "Parquet file"):
-            for cells in chosen.collect_batches(chunk_size=size):
-                yield Batch(cells, numbered(first, cells.height))
-                first += cells.height
+        size = min(_BATCH_ROWS, _BATCH_CELLS // len(keys), _BATCH_BYTES // row_bytes) + 1
+        # Slices hold memory down, where polars' own streaming reads whole row groups ahead.
+        for start in range(0, height, size):
+            with _readable(path, "Parquet file"):
+                cells = chosen.slice(start, size).collect()
+            yield Batch(cells, numbered(start + 1, cells.height))
 
     return Source(names, batches)
 

@@ -65,6 +65,7 @@ class Converter:
     ) -> None:
         self._path, self._columns, self._options = path, columns, options
         self._point_is_usual = point_is_usual
+        self._currencies: dict[str, str] = {}
         self._tallies = {c.key: Tally() for c in columns if c.kind == "infer"}
         for batch in batches() if self._tallies else ():
             for key, tally in self._tallies.items():
@@ -127,6 +128,7 @@ class Converter:
                 self._refuse(
                     batch, column, unsure, f"{why}. Pass --decimal point or --decimal comma"
                 )
+        self._check_currency(batch, column, text)
         plain = spellings.plain_numbers(text, mark or "point")
         if plain.count() < text.count():
             truth = {"true": "1", "false": "0"}
@@ -135,6 +137,13 @@ class Converter:
         expected = f"a number with a decimal {mark}" if marked and mark else "a number"
         self._check(batch, column, text, values, expected)
         return values if quick is None else quick.fill_null(values)
+
+    def _check_currency(self, batch: Batch, column: Column, text: pl.Series) -> None:
+        signs = text.str.extract(spellings.CURRENCY, 0)
+        if signs.count():
+            first = self._currencies.setdefault(column.key, signs.drop_nulls()[0])
+            if (other := signs != first).any():
+                self._refuse(batch, column, other, f"follows amounts in {first}. Use one currency")
 
     def _mark(self, column: Column) -> str | None:
         return self._options.decimal or self._decimal.of(column.key)

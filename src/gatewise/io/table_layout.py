@@ -148,7 +148,8 @@ def find_header(
         # Below a row that is just as full, one name alone is more likely a value.
         if names == 1 and filled[index] <= max(filled[:index], default=0):
             names = 0
-        return names, 2 * filled[index] > usual
+        numbers = any(filled[:index]) and all(cell.isdigit() for cell in rows[index])
+        return names, 2 * filled[index] > usual and not numbers
 
     best = max(range(len(rows)), key=merit)
     if any(filled[:best]) and not merit(best)[0]:

@@ -13,6 +13,7 @@ from typing import Any
 import polars as pl
 
 from gatewise.io.atomic import check_destination, replacing
+from gatewise.io.table_layout import is_opaque
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 
@@ -41,6 +42,12 @@ def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: str | PathL
         first = next(batches, None)
         if first is None:
             raise ValueError(f"Cannot write {path}: frames must hold at least one frame.")
+        nested = [column.name for column in first if is_opaque(column)]
+        if nested and path.suffix.lower() not in (".parquet", ".jsonl"):
+            raise ValueError(
+                f"Cannot write {path}: the cells of {nested[0]!r} hold lists, records or bytes. "
+                "Write a .parquet file."
+            )
         _WRITERS[path.suffix.lower()](chain([first], batches), scratch)
 
 

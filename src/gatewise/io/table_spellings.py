@@ -12,7 +12,9 @@ MISSING = [
 _TRUE = ["true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "ja", "vrai", "oui"]
 _FALSE = ["false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "nein", "faux", "non"]
 FLAGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
+CURRENCY = "[$€£¥₹]"
 
+_UNITS = "k|[mk]?g|lbs?|[mck]?m|m?s|min|h|ml|°[CF]"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{} ']\d{{3}})+"
 _INDIAN = r"[1-9]\d?(?:,\d\d)+,\d{3}"
@@ -39,7 +41,7 @@ def _unadorned(text: pl.Series) -> pl.Series:
         return text
     return (
         text.str.replace_many(["−", "–", "\u202f", "\u2009", "\u2019"], ["-", "-", " ", " ", "'"])
-        .str.replace(r" ?[$€£¥₹] ?", "")
+        .str.replace(rf"^([(+-]?){CURRENCY} ?| ?{CURRENCY}(\)?)$", "$1$2")
         .str.replace(" %", "%", literal=True)
         .str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")
     )
@@ -48,7 +50,8 @@ def _unadorned(text: pl.Series) -> pl.Series:
 def looks_like_number(text: pl.Series) -> pl.Series:
     """True for numbers, and for measures such as 12 kg, which must not pass as categories."""
     measure = rf"^[+-]?(?:(?:{_POINT}|{_COMMA}) |\d+[.,]\d+)[\p{{L}}°][\p{{L}}/²³]{{0,4}}$"
-    return _unadorned(text).str.contains("|".join([*_NUMBER.values(), measure]))
+    patterns = [*_NUMBER.values(), measure, rf"^\d+(?:{_UNITS})$"]
+    return _unadorned(text).str.contains("|".join(patterns))
 
 
 def decimal_clues(text: pl.Series) -> dict[str, pl.Series]:

@@ -40,6 +40,8 @@ def open_delimited(path: Path, wanted: Collection[str], options: TableOptions) -
     head_rows = HEAD_ROWS + (options.header_row or 0)
     with _opened(path, encoding) as stream:
         lines = list(islice(stream, head_rows))
+        if "\0" in "".join(lines[:1]):
+            raise ValueError(_NOT_TEXT.format(path))
         separator = _separator(lines, wanted, options)
         records = partial(_records, path, separator, options.literal_quotes)
         head = list(islice(records(chain(lines, stream), 1), head_rows))
@@ -140,7 +142,7 @@ def _parse_regular(
             return None
     try:
         cells = pl.read_csv(
-            block.encode(),
+            block.encode() + (b"" if block.endswith("\n") else b"\n"),
             has_header=False,
             separator=separator,
             quote_char='"' if quoted else None,
@@ -148,8 +150,7 @@ def _parse_regular(
         )
     except pl.exceptions.PolarsError:
         return None
-    # polars pads a short row with nulls, and overlooks a separator that ends the block.
-    if cells[:, -1].has_nulls() or block.endswith(separator):
+    if cells[:, -1].has_nulls():  # polars pads a short row with nulls.
         inside = sum(c.str.count_matches(separator, literal=True).sum() for c in cells if quoted)
         if block.count(separator) - inside != cells.height * (cells.width - 1):
             return None
@@ -223,7 +224,7 @@ def _encoding(path: Path) -> str:
     with path.open("rb") as file:
         blocks = iter(lambda: file.read(1 << 20) + file.readline(1 << 24), b"")
         sample = next((block for block in blocks if not block.isascii()), b"")
-        sample += file.read(sample.endswith(b"\n") and file.peek(1).startswith(b"\0"))  # UTF-16
+        sample += file.read(len(sample) % 2 and b"\0" in sample)  # End on a whole UTF-16 unit.
     matches = charset_normalizer.from_bytes(
         sample, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
     )

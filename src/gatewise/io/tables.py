@@ -198,7 +198,7 @@ class _SheetWatch:
             last[name] and math.isclose(2 * last[name], total, rel_tol=1e-3)
             for name, total in self._sums.items()
         )
-        if _TOTAL.fullmatch(label) and adds_up:
+        if _TOTAL.fullmatch(label) and (adds_up or not any(last.values())):
             raise ValueError(
                 f"{self._path}, row {number}: {label!r} marks a row of totals. Delete that row."
             )
