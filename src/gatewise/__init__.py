@@ -4,41 +4,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gatewise.io.gwfile import load, save
-    from gatewise.routing.estimators import RoutedClassifier, RoutedRegressor
-    from gatewise.routing.router import Router
-    from gatewise.sets.batch import ConformalSets
-    from gatewise.sets.online import OnlineSets
-    from gatewise.sets.review import ReviewBudget
-    from gatewise.stats import metrics
-    from gatewise.stats.certificate import Certificate, certify
-    from gatewise.stats.groups import GroupCertificates, certify_groups
-    from gatewise.stats.recalibration import recalibrate
-
-__all__ = [
-    "Certificate",
-    "ConformalSets",
-    "GroupCertificates",
-    "OnlineSets",
-    "ReviewBudget",
-    "RoutedClassifier",
-    "RoutedRegressor",
-    "Router",
-    "certify",
-    "certify_groups",
-    "load",
-    "metrics",
-    "recalibrate",
-    "save",
-]
+    from gatewise.io.gwfile import load as load
+    from gatewise.io.gwfile import save as save
+    from gatewise.routing.estimators import RoutedClassifier as RoutedClassifier
+    from gatewise.routing.estimators import RoutedRegressor as RoutedRegressor
+    from gatewise.routing.monitor import RiskMonitor as RiskMonitor
+    from gatewise.routing.monitored import MonitoredRouter as MonitoredRouter
+    from gatewise.routing.router import Router as Router
+    from gatewise.sets.batch import ConformalSets as ConformalSets
+    from gatewise.sets.online import OnlineSets as OnlineSets
+    from gatewise.sets.review import ReviewBudget as ReviewBudget
+    from gatewise.stats import metrics as metrics
+    from gatewise.stats.certificate import Certificate as Certificate
+    from gatewise.stats.certificate import certify as certify
+    from gatewise.stats.groups import GroupCertificates as GroupCertificates
+    from gatewise.stats.groups import certify_groups as certify_groups
+    from gatewise.stats.recalibration import recalibrate as recalibrate
 
 # Each name is imported on first use, so that `import gatewise` loads no heavy library.
 _HOMES = {
     "Certificate": "stats.certificate",
     "ConformalSets": "sets.batch",
     "GroupCertificates": "stats.groups",
+    "MonitoredRouter": "routing.monitored",
     "OnlineSets": "sets.online",
     "ReviewBudget": "sets.review",
+    "RiskMonitor": "routing.monitor",
     "RoutedClassifier": "routing.estimators",
     "RoutedRegressor": "routing.estimators",
     "Router": "routing.router",
@@ -49,6 +40,7 @@ _HOMES = {
     "recalibrate": "stats.recalibration",
     "save": "io.gwfile",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:

@@ -20,6 +20,8 @@ _COMMANDS = {
     "certify": "Certify a threshold from a file of gate scores and outcomes.",
     "sets": "Turn class probabilities into prediction sets and review decisions.",
     "inspect": "Show what a .gw file holds.",
+    "serve": "Serve a .gw file over HTTP, and keep watch on its guarantee.",
+    "recalibrate": "Certify a served router again, on the rows audited since its alarm.",
 }
 for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
     app.command(f"gatewise.cli.{_name}:{_name}", name=_name, help=_summary, sort_key=_order)

@@ -28,6 +28,7 @@ _KINDS = {
     "Router": "gatewise",
     "RoutedRegressor": "gatewise",
     "RoutedClassifier": "gatewise",
+    "RiskMonitor": "gatewise",
     "ConformalSets": "gatewise",
     "OnlineSets": "gatewise",
     "ReviewBudget": "gatewise",

@@ -4,8 +4,9 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, NamedTuple, Self, get_args
 
+import msgspec
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
@@ -16,16 +17,25 @@ from gatewise.routing.fingerprints import SeenRows
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.models import Foreign, Model, Role
-from gatewise.routing.rule import Rule, group_column
+from gatewise.routing.rule import Baseline, Rule, group_column, groups_of
 from gatewise.routing.storage import RouterState, hand_back, restore
 from gatewise.runtime.schema import Rows, Schema
 from gatewise.stats.arrays import Array, Bools, Floats, Label
+from gatewise.stats.certificate import check_outcomes
 from gatewise.stats.checks import check_choice, check_count, check_rate
 from gatewise.stats.recalibration import Method, Recalibrator, recalibrate
 
 N_PROBES = 48
 
 Report = Callable[[str], None]
+
+
+class Verdict(NamedTuple):
+    """Which rows are safe, on which the two models differ, and the certificate's wording."""
+
+    safe: Bools
+    differ: Bools | None
+    wording: dict[str, Any]
 
 
 class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
@@ -58,14 +68,43 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
     def _raw_scores(self, rows: Rows) -> Floats: ...
 
     @abstractmethod
-    def _judge(self, sample: Sample) -> tuple[Bools, dict[str, Any]]:
-        """Tell which rows are safe, and give the wording for the certificate."""
+    def _judge(self, sample: Sample) -> Verdict: ...
 
     @property
     def certificate_(self) -> Any:
         """The `Certificate`, or with `certify_by` the `GroupCertificates`."""
         rule = self._fitted()._rule
         return rule.by_group if rule.overall is None else rule.overall
+
+    @property
+    def baseline_(self) -> Baseline:
+        """What the scores and the models' disagreement were at calibration."""
+        return self._fitted()._rule.baseline
+
+    def assess(self, X: Any) -> tuple[Floats, Bools]:
+        """Return `score_samples` and `route` from one pass."""
+        chunks = self._fitted().schema_.chunks(X)
+        parts = [self._rule.apply(self._raw_scores(rows), rows) for rows in chunks]
+        if len(parts) == 1:
+            return parts[0]
+        scores, routed = map(np.concatenate, zip(*parts, strict=True))
+        return scores, routed
+
+    def recertify(self, scores: Any, safe: Any, groups: Any = None) -> Self:
+        """Certify again from the `score_samples` and outcomes of fresh, randomly drawn rows.
+
+        It keeps the certificate's levels and meaning. `groups` is the `certify_by` column.
+        """
+        old, rule = self.certificate_, self._rule
+        if (groups is None) != (rule.by_group is None):
+            raise ValueError("Pass groups if, and only if, the router was fitted with certify_by.")
+        scores, safe = check_outcomes(scores, safe)
+        if not len(scores):
+            raise ValueError("There are no rows to certify on.")
+        kept = ["alpha", "delta", "violation", *["by"] * (groups is not None)]
+        fresh = Rule.issue(scores, safe, groups, None, **{key: getattr(old, key) for key in kept})
+        self._rule = msgspec.structs.replace(fresh, recalibrator=rule.recalibrator)
+        return self
 
     def score_samples(self, X: Any) -> Floats:
         """Return the gate's score for each row: higher is safer, and NaN always escalates."""
@@ -157,12 +196,15 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _certify(self, sample: Sample, recalibrator: Recalibrator | None) -> Self:
         sample = sample.one_a_cluster(self._rng())
-        scores, (safe, wording) = self._raw_scores(sample.rows), self._judge(sample)
-        levels = {"alpha": self.alpha, "delta": self.delta}
-        wording["population"] = sample.population
-        self._rule = Rule.issue(
-            scores, safe, sample.rows, levels, self.certify_by, recalibrator, wording
-        )
+        scores, (safe, differ, wording) = self._raw_scores(sample.rows), self._judge(sample)
+        scores = scores if recalibrator is None else recalibrator(scores)
+        groups = None
+        if self.certify_by is not None:
+            groups = groups_of(sample.rows, self.certify_by)
+            wording["by"] = self.schema_.names[group_column(self.schema_, self.certify_by)]
+        wording |= {"alpha": self.alpha, "delta": self.delta, "population": sample.population}
+        rule = Rule.issue(scores, safe, groups, differ, **wording)
+        self._rule = msgspec.structs.replace(rule, recalibrator=recalibrator)
         return self
 
     def _check_params(self) -> None:

@@ -26,12 +26,14 @@ SAFE_CLASSES = np.array([False, True])
 @dataclass(frozen=True)
 class Evidence:
     """What a gate learns from. `target` is True/False for safe, or a number that is higher for
-    safer rows. `outputs` are the surrogate's, if the gate may read them."""
+    safer rows. `outputs` are the surrogate's, if the gate may read them. `spare_steps` allows a
+    larger gate, where the targets are many and free of label noise."""
 
     rows: Rows
     target: Array
     ranks: Ints
     outputs: Floats | None = None
+    spare_steps: int = 0
 
 
 def reads_surrogate(gate: Model) -> bool:
@@ -92,26 +94,33 @@ def _built_in(kind: str, evidence: Evidence, seed: int) -> Compiled:
     if kind == "platt":
         program: Program = _fit_platt(matrix, n_levels, target, evidence.ranks)
     else:
-        program = _fit(kind, matrix, n_levels, target, seed)
+        program = _fit(kind, matrix, n_levels, target, seed, evidence.spare_steps)
     if evidence.outputs is not None:  # log-odds rank the same, and let the kernels be fused
         program = msgspec.structs.replace(program, link="identity")
     classes = SAFE_CLASSES if program.link == "sigmoid" else None
     return Compiled(program, "gate", schema, f"{kind}, {program.describe()}", classes)
 
 
-def _fit(kind: str, matrix: Floats, n_levels: list[int], target: Array, seed: int) -> Program:
+def _fit(
+    kind: str, matrix: Floats, n_levels: list[int], target: Array, seed: int, spare_steps: int = 0
+) -> Program:
     binary = target.dtype == bool
     if (target == target[0]).all():
         odds = (target.sum() + 1) / (len(target) - target.sum() + 1) if binary else 1.0
         return constant(np.log(odds), matrix.shape[1], "sigmoid")
     if kind == "linear":
         return fit_linear(matrix, n_levels, target, binary)
-    plenty = len(matrix) >= 20_000
+    if len(matrix) < 20_000:
+        rounds, depth, leaves, rate = 64, 4, int(np.clip(len(matrix) // 200, 4, 16)), 0.07
+    elif spare_steps > 300:
+        rounds, depth, leaves, rate = spare_steps // 8, 8, 128, 0.2
+    else:
+        rounds, depth, leaves, rate = 32, 6, 48, 0.25
     booster = (HistGradientBoostingClassifier if binary else HistGradientBoostingRegressor)(
-        max_iter=32 if plenty else 64,
-        learning_rate=0.25 if plenty else 0.07,
-        max_depth=6 if plenty else 4,
-        max_leaf_nodes=48 if plenty else int(np.clip(len(matrix) // 200, 4, 16)),
+        max_iter=rounds,
+        learning_rate=rate,
+        max_depth=depth,
+        max_leaf_nodes=leaves,
         min_samples_leaf=int(np.clip(len(matrix) // 25, 2, 40)),
         l2_regularization=5.0,
         early_stopping=False,

@@ -26,6 +26,13 @@ class Teacher:
     lessons: Sample
     exam: Sample
 
+    @property
+    def most_steps(self) -> int:
+        """The most that a model which stands in for this reference may cost a row."""
+        if isinstance(self.reference, Compiled):
+            return min(surrogates.MOST_STEPS, self.reference.program.steps // 4)
+        return surrogates.MOST_STEPS
+
 
 @dataclass
 class Learner:
@@ -127,9 +134,6 @@ class Learner:
         assert teacher.lessons.answers is not None
         rows = Rows(rows.schema, np.vstack([rows.matrix, teacher.lessons.rows.matrix]))
         answers = np.concatenate([sample.answers, teacher.lessons.answers])
-        most_steps = surrogates.MOST_STEPS
-        if isinstance(teacher.reference, Compiled):
-            most_steps = min(most_steps, teacher.reference.program.steps // 4)
         exam = teacher.exam[np.arange(min(len(teacher.exam), 10_000))]
 
         def is_enough(surrogate: Model) -> bool:
@@ -140,7 +144,7 @@ class Learner:
             return bool(1 - safe.mean() < min(0.01, self.alpha / 5))
 
         return surrogates.distil(
-            self.surrogate, rows, answers, classify, self.seed, most_steps, is_enough
+            self.surrogate, rows, answers, self.task, self.seed, teacher.most_steps, is_enough
         )
 
     def _gate(self, teacher: Teacher, surrogate: Model, sample: Sample) -> Model:
@@ -163,7 +167,9 @@ class Learner:
         else:
             target = -np.log(np.abs(reference - answers) + self.task.tolerance / 10)
         reads = self.gate_reads_surrogate and isinstance(self.gate, str) and self.gate != "platt"
-        evidence = Evidence(sample.rows, target, ranks, outputs if reads else None)
+        # A boosted surrogate takes most of the time that routing may cost; else the gate can.
+        spare = 0 if self.surrogate == "boosted" or not len(teacher.exam) else teacher.most_steps
+        evidence = Evidence(sample.rows, target, ranks, outputs if reads else None, spare)
         return gates.make_gate(self.gate, evidence, self.seed)
 
     def _out_of_fold(

@@ -7,7 +7,7 @@ import numpy as np
 
 from gatewise.routing import surrogates
 from gatewise.routing.adoption import is_trained
-from gatewise.routing.base import CertifiedGate, Report
+from gatewise.routing.base import CertifiedGate, Report, Verdict
 from gatewise.routing.dispatch import Dispatcher
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
@@ -173,7 +173,7 @@ class RoutedModel(CertifiedGate):
             reference = self.reference_.answers(sample.rows)
         return reference, self.surrogate_.answers(sample.rows)
 
-    def _judge(self, sample: Sample) -> tuple[Bools, dict[str, Any]]:
+    def _judge(self, sample: Sample) -> Verdict:
         task = self._task(sample.y)
         reference, surrogate = self._both_answers(sample)
         if len(sample) >= 20:
@@ -193,7 +193,8 @@ class RoutedModel(CertifiedGate):
             "violation": task.violation,
             "notes": self._notes(task, sample, reference, surrogate),
         }
-        return task.safe(sample.y, reference, surrogate), wording
+        differ = ~task.safe(None, reference, surrogate)
+        return Verdict(task.safe(sample.y, reference, surrogate), differ, wording)
 
     def _notes(
         self, task: Task, sample: Sample, reference: Array, surrogate: Array

@@ -5,12 +5,12 @@ from typing import Any, Self
 import numpy as np
 
 from gatewise.routing import gates
-from gatewise.routing.base import CertifiedGate, Report
+from gatewise.routing.base import CertifiedGate, Report, Verdict
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.models import Model, Role
 from gatewise.runtime.schema import Rows
-from gatewise.stats.arrays import Bools, Floats
+from gatewise.stats.arrays import Floats
 from gatewise.stats.checks import check_flags
 from gatewise.stats.recalibration import Method
 
@@ -97,6 +97,6 @@ class Router(CertifiedGate):
     def _raw_scores(self, rows: Rows) -> Floats:
         return gates.score_all(self.gate_, rows)
 
-    def _judge(self, sample: Sample) -> tuple[Bools, dict[str, Any]]:
+    def _judge(self, sample: Sample) -> Verdict:
         assert sample.y is not None
-        return sample.y, {}
+        return Verdict(sample.y, None, {})

@@ -5,19 +5,33 @@ from typing import Any, Self
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gatewise.runtime.schema import Rows, Schema
-from gatewise.stats.arrays import Bools, Floats
+from gatewise.stats.arrays import Array, Bools, Floats
 from gatewise.stats.certificate import Certificate, certify
 from gatewise.stats.groups import GroupCertificates, certify_groups
 from gatewise.stats.recalibration import Recalibrator
 
 
+class Baseline(msgspec.Struct, frozen=True, eq=False):
+    """What traffic looked like at calibration, for a monitor that has no labels.
+
+    `score_quantiles` are the 99 percentiles, with NaN as −inf. `disagreement` counts those of the
+    `n_routed` rows on which surrogate and reference differed beyond the tolerance, if that is known.
+    """
+
+    score_quantiles: Floats
+    n_routed: int
+    disagreement: int | None
+
+
 class Rule(msgspec.Struct, frozen=True, eq=False):
     """One certificate for all rows, or one for each group of a column; never both."""
 
-    overall: Certificate | None = None
-    by_group: GroupCertificates | None = None
+    overall: Certificate | None
+    by_group: GroupCertificates | None
+    baseline: Baseline
     recalibrator: Recalibrator | None = None
 
     def __post_init__(self) -> None:
@@ -27,24 +41,28 @@ class Rule(msgspec.Struct, frozen=True, eq=False):
     @classmethod
     def issue(
         cls,
-        raw_scores: Floats,
+        scores: Floats,
         safe: Bools,
-        rows: Rows,
-        levels: dict[str, float],
-        certify_by: str | int | None,
-        recalibrator: Recalibrator | None,
-        wording: dict[str, Any],
+        groups: ArrayLike | None,
+        differ: Bools | None,
+        *,
+        alpha: float,
+        delta: float,
+        **wording: Any,
     ) -> Self:
-        """Certify at `levels` (alpha and delta); `wording` fills the certificate's sentence."""
-        scores = raw_scores if recalibrator is None else recalibrator(raw_scores)
-        if certify_by is None:
-            return cls(replace(certify(scores, safe, **levels), **wording), None, recalibrator)
-        position = group_column(rows.schema, certify_by)
-        column = rows.schema.columns[position]
-        certificates = certify_groups(
-            scores, safe, column.decode(rows.matrix[:, position]), **levels
-        )
-        return cls(None, replace(certificates, by=column.name, **wording), recalibrator)
+        """Certify `scores` as users see them. `wording` completes the certificate's sentence."""
+        overall = by_group = None
+        if groups is None:
+            overall = replace(certify(scores, safe, alpha=alpha, delta=delta), **wording)
+            routed = overall.route(scores)
+        else:
+            by_group = certify_groups(scores, safe, groups, alpha=alpha, delta=delta)
+            by_group = replace(by_group, **wording)
+            routed = by_group.route(scores, groups)
+        ranked = np.sort(np.where(np.isnan(scores), -np.inf, scores))
+        quantiles = ranked[np.arange(1, 100) * len(ranked) // 100]
+        disagreement = None if differ is None else int(differ[routed].sum())
+        return cls(overall, by_group, Baseline(quantiles, int(routed.sum()), disagreement))
 
     def apply(self, raw_scores: Floats, rows: Rows) -> tuple[Floats, Bools]:
         """Return the scores as users see them, and which rows are routed."""
@@ -60,8 +78,16 @@ class Rule(msgspec.Struct, frozen=True, eq=False):
 
 def group_column(schema: Schema, by: str | int) -> int:
     """Return the position of the column that `certify_by` names."""
-    if str(by) in schema.names:
-        return schema.names.index(str(by))
-    if isinstance(by, int) and 0 <= by < len(schema.names):
-        return by
-    raise ValueError(f"certify_by must be a column of X ({', '.join(schema.names)}); got {by!r}.")
+    names = schema.names
+    if str(by) not in names and not (isinstance(by, int) and 0 <= by < len(names)):
+        raise ValueError(f"certify_by must be a column of X ({', '.join(names)}); got {by!r}.")
+    position = names.index(str(by)) if str(by) in names else int(by)
+    if schema.columns[position].kind not in ("number", "category"):
+        raise ValueError(f"certify_by must name categories or numbers, and {by!r} holds neither.")
+    return position
+
+
+def groups_of(rows: Rows, by: str | int) -> Array:
+    """Return each row's group. One that training never showed is None."""
+    position = group_column(rows.schema, by)
+    return rows.schema.columns[position].decode(rows.matrix[:, position])

@@ -21,7 +21,7 @@ from gatewise.stats.arrays import Array, Floats
 
 KINDS = ("boosted", "tree", "linear", "cart")
 
-MOST_STEPS = 1000
+MOST_STEPS = 880
 TREE_LEAVES = 256
 CART_DEPTHS = (2, 3, 4, 5, 7, 9, 11, 13, 15)
 _DEPTH = 8
@@ -31,7 +31,7 @@ def distil(
     kind: str,
     rows: Rows,
     answers: Array,
-    classify: bool,
+    task: Task,
     seed: int,
     most_steps: int = MOST_STEPS,
     is_enough: Callable[[Compiled], bool] = lambda _: False,
@@ -40,6 +40,7 @@ def distil(
 
     A boosted one grows until a row costs `most_steps`, or until it `is_enough`.
     """
+    classify = task.classify
     classes, target = np.unique(answers, return_inverse=True) if classify else (None, answers)
 
     def wrap(program: Program, estimator: Any = None) -> Compiled:
@@ -52,9 +53,8 @@ def distil(
     if kind == "linear":
         return wrap(fit_linear(matrix, rows.schema.n_levels, target, classify))
     if kind == "tree":
-        tree_type = DecisionTreeClassifier if classify else DecisionTreeRegressor
-        tree = tree_type(max_leaf_nodes=TREE_LEAVES, min_samples_leaf=3, random_state=seed)
-        return wrap(import_numeric(tree.fit(matrix, target)), tree)
+        tree = _fit_tree(matrix, target, task, seed)
+        return wrap(import_numeric(tree), tree)
     n_outputs = 1 if classes is None or len(classes) == 2 else len(classes)
     for ensemble in _growing(matrix, target, classify, n_outputs, most_steps, seed):
         surrogate = wrap(import_numeric(ensemble))
@@ -80,6 +80,17 @@ def fit_cart(sample: Sample, y: Array, task: Task, rng: np.random.Generator) -> 
     description = f"cart, depth {tree.get_depth()}"
     schema = sample.rows.schema
     return Compiled(import_numeric(tree), "surrogate", schema, description, classes, tree, True)
+
+
+def _fit_tree(matrix: Floats, target: Array, task: Task, seed: int) -> Any:
+    tree_type = DecisionTreeClassifier if task.classify else DecisionTreeRegressor
+    tree = tree_type(max_leaf_nodes=TREE_LEAVES, min_samples_leaf=3, random_state=seed)
+    tree.fit(matrix, target)
+    if task.classify or not task.follows_disagreement:
+        return tree
+    # Rows that stay far outside the tolerance will escalate anyway, so spend the leaves elsewhere.
+    leaf_variance = tree.tree_.impurity[tree.apply(matrix)]
+    return tree.fit(matrix, target, sample_weight=1 / (1 + 4 * leaf_variance / task.tolerance**2))
 
 
 def _growing(
