@@ -228,6 +228,7 @@ def test_another_kind_of_file_is_refused(save, suffix):
     ("content", "message"),
     [
         ("x,y\n1,2\n,\n3,4\n", "skipped 1 empty row"),
+        ("x,y\n-,---\n1,2\n3,4\n", "skipped 1 empty row"),
         (",x,y\n0,1,2\n1,3,4\n", "left out column 1"),
         ("Report\nx,y\n1,2\n3,4\n", "took row 2 as the header"),
     ],
@@ -304,6 +305,12 @@ def test_early_batches_agree_with_what_the_last_row_shows(save, small_batches):
     assert len(batches) > 2
     assert repr(batches[0].row(0)) == repr((1234.0, "700", datetime(2024, 1, 2), 1.0))
     assert_frame_equal(pl.concat(batches), read_table(path))
+
+
+def test_clean_batches_do_not_blind_the_later_ones(save, small_batches):
+    path = save("a;b\n" + "0.5;7\n" * 20 + "NaN;1.234\n" + "0.5;7\n" * 20 + "1,000.5;2,5\n")
+    frame = pl.concat(read_batches(path, {"a": "number", "b": "number"}))
+    assert (frame.row(20), frame.row(-1)) == ((None, 1234), (1000.5, 2.5))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,5 +1,6 @@
 """Turning raw cells into typed columns, the same way whichever batch a cell falls in."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ import polars as pl
 from gatewise.io import table_spellings as spellings
 from gatewise.io.table_inference import Kind, Tally
 from gatewise.io.table_layout import Batch, TableOptions, as_text, in_utc, is_opaque
+
+Dtype = type[pl.DataType]
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Converter:
         self._path, self._columns, self._options = path, columns, options
         self._point_is_usual = point_is_usual
         self._currencies: dict[str, str] = {}
+        self._shortcuts: dict[str, tuple[Dtype, Dtype]] = {}  # Casts that suited an earlier batch.
         self._tallies = {c.key: Tally() for c in columns if c.kind == "infer"}
         for batch in batches() if self._tallies else ():
             for key, tally in self._tallies.items():
@@ -79,7 +83,26 @@ class Converter:
         self._order = _Convention(spellings.order_clues, batches(), dates)
 
     def __call__(self, batch: Batch) -> pl.DataFrame:
-        return pl.DataFrame({column.name: self._convert(batch, column) for column in self._columns})
+        done = self._clean_numbers(batch)
+        return pl.DataFrame(
+            {
+                c.name: done[c.key] if c.key in done else self._convert(batch, c)
+                for c in self._columns
+            }
+        )
+
+    def _clean_numbers(self, batch: Batch) -> dict[str, pl.Series]:
+        """Convert in one parallel step the columns whose cells are all plain numbers."""
+        schema, casts = batch.cells.schema, []
+        for key, (parsed, final) in self._shortcuts.items():
+            if schema[key] == pl.String and key not in batch.numbers:
+                casts.append(pl.col(key).cast(parsed, strict=False).cast(final))
+        return {
+            values.name: values
+            for values in batch.cells.select(casts)
+            if values.null_count() == batch.cells[values.name].null_count()
+            and not math.isnan(values.sum())
+        }
 
     def _convert(self, batch: Batch, column: Column) -> pl.Series:
         cells, kind = batch.cells[column.key], self._kinds[column.key]
@@ -110,13 +133,14 @@ class Converter:
         return values.fill_nan(None) if dtype == pl.Float64 else values
 
     def _parse_numbers(
-        self, batch: Batch, column: Column, text: pl.Series, dtype: type[pl.DataType]
+        self, batch: Batch, column: Column, text: pl.Series, dtype: Dtype
     ) -> pl.Series:
         marked = text.head(64).str.contains("[.,]").any() or text.str.contains("[.,]").any()
         mark = self._mark(column) if marked else "point"
         quick = text.cast(dtype, strict=False) if mark == "point" else None
         if quick is not None:
             if quick.count() == text.count():
+                self._shortcuts[column.key] = (dtype if marked else pl.Int64, dtype)
                 return quick
             text = text.set(quick.is_not_null(), None)
         text = as_text(text)

@@ -30,7 +30,7 @@ class Tally:
             self.counts.update(filled=count, number=count, fraction=not whole, long=long)
         if not text.count():
             return
-        if text.head(64).str.contains(_SURE_FRACTION).any():
+        if self.counts["fraction"] or text.head(64).str.contains(_SURE_FRACTION).any():
             count = text.cast(pl.Float64, strict=False).count()
             if count == text.count():  # Plain fractions need no closer look.
                 self.counts.update(filled=count, number=count, fraction=1)

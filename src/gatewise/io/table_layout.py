@@ -11,6 +11,7 @@ from typing import Literal
 import polars as pl
 
 HEAD_ROWS = 100  # The header is looked for among this many rows.
+SURE_NAMES = 3  # A first row with this many wanted names is the header.
 BATCH_CHARACTERS = 1 << 22
 
 
@@ -141,6 +142,8 @@ def find_header(
         if not any(filled[options.header_row - 1 : options.header_row]):
             raise ValueError(f"{path}: --header-row is {options.header_row}, an empty row.")
         return options.header_row - 1
+    if count_names(rows[0], wanted) >= SURE_NAMES:
+        return 0
     usual = statistics.median(count for count in filled if count)
 
     def merit(index: int) -> tuple[int, bool]:
@@ -161,9 +164,11 @@ def find_header(
 
 
 def without_empty_rows(batch: Batch) -> Batch:
+    """Leave out rows of nothing but spaces and dashes, such as a rule under the header."""
+    filled = r"[^\s-]" if batch.cells.width > 1 else r"\S"
     keep = pl.repeat(False, batch.cells.height, eager=True)
     for column in batch.cells:
-        keep |= (column.str.strip_chars() != "").fill_null(False)
+        keep |= column.str.contains(filled).fill_null(False)
         if keep.all():
             return batch
     return batch.filter(keep)

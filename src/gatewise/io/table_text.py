@@ -18,6 +18,7 @@ import polars as pl
 from gatewise.io.table_layout import (
     BATCH_CHARACTERS,
     HEAD_ROWS,
+    SURE_NAMES,
     Batch,
     Source,
     TableOptions,
@@ -102,6 +103,8 @@ def _separator(lines: list[str], wanted: Collection[str], options: TableOptions)
     def merit(line: str) -> tuple[int, bool]:
         return len(cell.findall(line.casefold())), any(mark in line for mark in _SEPARATORS)
 
+    if lines and merit(lines[0])[0] >= SURE_NAMES:
+        lines = lines[:1]
     line = max(lines, key=merit, default="")
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
