@@ -8,5 +8,6 @@ from gatewise.io.tables import TableOptions
 
 # Declare it as `table: TableFlags = None` and pass it on as `options=table`.
 TableFlags = Annotated[
-    TableOptions | None, Parameter(name="*", group=Group("Reading tables", sort_key=1))
+    TableOptions | None,
+    Parameter(name="*", negative=(), show_default=False, group=Group("Reading tables", sort_key=1)),
 ]
