@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from gatewise.runtime.threads import for_blocks
 from gatewise.sets.calibration import Calibration, CalibrationRows, Stabilisers
+from gatewise.sets.plain_lac import fill_plain_lac
 from gatewise.sets.probabilities import block_rows, checked_block
 from gatewise.sets.scores import Scorer
 from gatewise.stats.arrays import Bools, Floats, Ints
@@ -172,6 +173,9 @@ class ConformalSets:
         if ids is not None and state.scorer.seed is not None:
             noise = state.scorer.noise(as_labels("ids", ids, len(matrix)).tolist())
         sets = np.empty(matrix.shape, np.bool_)
+        plain = state.scorer.method == "lac" and weights is None and not self.threshold_.ndim
+        if plain and fill_plain_lac(matrix, float(self.threshold_), sets):
+            return sets
 
         def fill(rows: slice) -> None:
             block, missing = checked_block(matrix, rows, allow_missing=True)

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gatewise.runtime.jit import inlined, kernel
+from gatewise.sets.lean import lean
 from gatewise.stats.arrays import Array, Floats, Ints
 from gatewise.stats.quantile import MAX_WEIGHT, ROUND_DOWN, check_weights
 
@@ -71,7 +71,7 @@ class Buffers:
         return BufferState(held["score"].copy(), weights)
 
 
-@inlined
+@lean
 def scramble(counter: int) -> int:
     """Return 32 pseudo-random bits for a counter (the SplitMix64 finaliser)."""
     bits = np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
@@ -80,7 +80,7 @@ def scramble(counter: int) -> int:
     return int((bits ^ (bits >> np.uint64(31))) >> np.uint64(32))
 
 
-@kernel
+@lean
 def threshold(nodes: Array, head: Any, level: float, test_weight: float) -> float:
     """Return the weighted conformal quantile at miss rate `level`: inf up to 0, −inf from 1 on."""
     if level >= 1:
@@ -94,16 +94,14 @@ def threshold(nodes: Array, head: Any, level: float, test_weight: float) -> floa
     while at:
         node = nodes[at]
         up_to_here = nodes[node.child[0]].subtree_weight + node.weight
-        if up_to_here >= needed:
-            found = node.score
-            at = node.child[0]
-        else:
-            needed -= up_to_here
-            at = node.child[1]
+        beyond = up_to_here < needed
+        found = found if beyond else node.score
+        needed -= up_to_here * beyond
+        at = node.child[int(beyond)]
     return found
 
 
-@kernel
+@lean
 def add(nodes: Array, head: Any, score: float, weight: float, growth: float) -> None:
     """Add a score, in place of the oldest if the window is full. Older ones shrink by `growth`."""
     window = len(nodes) - 1
@@ -124,7 +122,7 @@ def add(nodes: Array, head: Any, score: float, weight: float, growth: float) -> 
         head.scale = 1.0
 
 
-@kernel
+@lean
 def _extend(
     nodes: Array, heads: Array, which: Ints, scores: Floats, weights: Floats, growth: float
 ) -> None:
@@ -132,36 +130,40 @@ def _extend(
         add(nodes[which[row]], heads[which[row]], scores[row], weights[row], growth)
 
 
-@kernel
+@lean
 def _link(nodes: Array, new: int) -> None:
     """Hang a node in as a leaf, then lift it to where its priority belongs."""
     node = nodes[new]
     parent, side, at = np.uint32(0), 0, nodes[0].child[0]
     while at:
         parent, side = at, int(node.score >= nodes[at].score)
+        nodes[at].subtree_weight += node.weight
         at = nodes[at].child[side]
     node.child[0] = node.child[1] = 0
     node.parent = parent
     nodes[parent].child[side] = new
     while node.parent and nodes[node.parent].priority < node.priority:
         _lift(nodes, new)
-    _reweigh_to_root(nodes, new)
+    _reweigh(nodes, node)
 
 
-@kernel
+@lean
 def _unlink(nodes: Array, old: int) -> None:
     """Sink a node until it has at most one child, then put that child in its place."""
     node = nodes[old]
     while node.child[0] and node.child[1]:
         side = int(nodes[node.child[1]].priority > nodes[node.child[0]].priority)
-        _lift(nodes, np.int64(node.child[side]))  # type: ignore[arg-type]
+        _lift(nodes, node.child[side])
     heir, parent = node.child[0] | node.child[1], nodes[node.parent]
     parent.child[int(parent.child[1] == old)] = heir
     nodes[heir].parent = node.parent
-    _reweigh_to_root(nodes, np.int64(node.parent))  # type: ignore[arg-type]
+    at = node.parent
+    while at:
+        _reweigh(nodes, nodes[at])
+        at = nodes[at].parent
 
 
-@kernel
+@lean
 def _lift(nodes: Array, at: int) -> None:
     """Rotate a node above its parent. Its own subtree's weight is left for the caller to mend."""
     node = nodes[at]
@@ -177,15 +179,7 @@ def _lift(nodes: Array, at: int) -> None:
     _reweigh(nodes, parent)
 
 
-@kernel
-def _reweigh_to_root(nodes: Array, start: int) -> None:
-    at = np.uint32(start)
-    while at:
-        _reweigh(nodes, nodes[at])
-        at = nodes[at].parent
-
-
-@kernel
+@lean
 def _reweigh(nodes: Array, node: Any) -> None:
     # Summing afresh, unlike subtracting what left, builds up no rounding error.
     left, right = nodes[node.child[0]], nodes[node.child[1]]

@@ -88,7 +88,8 @@ class Calibration:
 
     def _steadied(self, cell: tuple[int, int], weights: Floats) -> Floats:
         offset = 1 / (self.sizes[cell] + 1) if self.steady.offset else 0.0
-        weighted, plain = self._weighted[cell](self.alpha - offset, weights), self.thresholds[cell]
+        weighted = self._weighted[cell](self.alpha - offset, weights)
+        plain = float(self.thresholds[cell])
         mix = self.steady.mix
         if mix in (0, 1):
             return np.full_like(weighted, plain) if mix else weighted

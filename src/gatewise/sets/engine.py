@@ -1,12 +1,15 @@
 """The arrays behind `OnlineSets`, the ids of its pending rows, and their stored form."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from gatewise.sets import stream
 from gatewise.sets.buffer import Buffers
+from gatewise.sets.lean import entry_point
 from gatewise.sets.online_state import (
     LateLabels,
     OnlineSettings,
@@ -15,10 +18,21 @@ from gatewise.sets.online_state import (
     Progress,
     RowId,
 )
+from gatewise.sets.probabilities import block_rows
 from gatewise.stats.arrays import Array, Bools, Floats, Ints
-from gatewise.stats.classes import sum_tolerance
+from gatewise.stats.classes import not_probabilities, sum_tolerance
 
 _FIRST_CAPACITY = 16
+_ONE_MINUS_P = np.empty(0)
+
+
+class Log(NamedTuple):
+    """What a replay needs besides probabilities, with one value a row. Label −1 never comes."""
+
+    labels: Ints
+    delays: Ints
+    weights: Floats
+    label_weights: Floats
 
 
 class Engine:
@@ -37,59 +51,51 @@ class Engine:
         self.stream["tolerance"] = sum_tolerance(n_classes)
         self.stream["max_pending"] = settings.max_pending
         self.late_labels: Array = np.zeros(0, stream.LATE_LABEL)
-        self.n_skipped = 0
         self._numbers: dict[RowId, int] = {}
         self._allocate(_FIRST_CAPACITY)
 
-    def issue(self, p: Floats, scores: Floats, weight: float) -> Bools | None:
-        """Return one row's set, or None if `p` does not hold probabilities."""
+    def issue(self, p: Floats, row_id: RowId | None, weight: float) -> Bools:
+        """Return the set for one contiguous row, and let the row wait."""
+        if row_id in self._numbers:
+            self._check_new(row_id)
+        scorer, scores = self.settings.scorer, _ONE_MINUS_P
+        if scorer.method != "lac":
+            key = self.stream["n_issued"] if row_id is None else row_id
+            scores = scorer.of_classes(p[None], scorer.noise([key]))[0]
         out = np.empty(len(p), np.bool_)
-        while (status := stream.issue(*self._arrays, p, scores, weight, out)) == stream.NO_ROOM:
+        while (number := self._issue(p, scores, weight, out)) < 0:
+            if number == stream.REFUSED:
+                raise not_probabilities(p)
             self._grow()
-        return out if status == stream.ISSUED else None
+        if row_id is not None:
+            self._remember(row_id, number)
+        return out
 
-    def settle(self, number: int, label: int, label_weight: float) -> bool:
-        """Learn one row's label. Return False if that row is not pending."""
-        return stream.settle(*self._arrays, number, label, label_weight)
+    def settle(self, row_id: RowId | None, label: int, label_weight: float) -> int:
+        """Learn one row's label, and return the outcome as `stream.settle` does."""
+        number = stream.OLDEST if row_id is None else self._numbers.pop(row_id, -1)
+        return self._settle(number, label, label_weight)
 
-    def schedule(self, delays: Ints, labels: Ints, label_weights: Floats) -> None:
-        """Queue the labels of the rows that `run` is about to issue."""
-        queue = np.empty(len(self.late_labels) + len(labels), stream.LATE_LABEL)
-        queue[: len(self.late_labels)] = self.late_labels
-        new = queue[len(self.late_labels) :]
-        new["row"] = self.stream["n_issued"] + np.arange(len(labels))
-        new["due"], new["label"], new["weight"] = new["row"] + delays, labels, label_weights
-        if (np.diff(queue["due"]) < 0).any():
-            queue = queue[np.argsort(queue["due"], kind="stable")]
-        self.late_labels = queue
-
-    def run(self, block: Floats, scores: Floats, weights: Floats, out: Bools) -> None:
-        """Issue checked rows, and settle the queued labels as they fall due."""
-        n_settled, done = np.zeros(1, np.int64), 0
-        while True:
-            rest = block[done:], scores[done:], weights[done:]
-            done += stream.run(*self._arrays, *rest, self.late_labels, n_settled, out[done:])
-            if done == len(block):
-                break
-            self._grow()
-        self.late_labels = self.late_labels[n_settled[0] :]
-
-    def remember(self, row_id: RowId, number: int) -> None:
-        """Note a row's id, and now and then forget those of rows that no longer wait."""
-        self._numbers[row_id] = number
-        if len(self._numbers) > 2 * len(self._waiting):
-            self._numbers = {i: n for i, n in self._numbers.items() if self._waits(n)}
-
-    def remember_last(self, row_ids: Sequence[RowId]) -> None:
-        """Note the ids of the rows issued last."""
-        last = int(self.stream["n_issued"]) - 1
-        for back in range(min(len(row_ids), len(self._waiting))):
-            if self._waits(last - back):
-                self.remember(row_ids[-1 - back], last - back)
-
-    def forget(self, row_id: RowId) -> int:
-        """Drop an id and return its row's number, or −1 if it is unknown."""
-        return self._numbers.pop(row_id, -1)
+    def replay(self, proba: Array, log: Log, row_ids: list[RowId]) -> Bools:
+        """Issue checked rows, and settle each label when it falls due."""
+        for row_id in self._numbers.keys() & row_ids if self._numbers else ():
+            self._check_new(row_id)
+        sets, scorer = np.empty(proba.shape, np.bool_), self.settings.scorer
+        numbers = range(self.stream["n_issued"], self.stream["n_issued"] + len(proba))
+        size = block_rows(proba.shape[1])
+        for start in range(0, len(proba), size):
+            rows = slice(start, start + size)
+            block = np.ascontiguousarray(proba[rows], np.float64)
+            scores = np.empty((len(block), 0))
+            if scorer.method != "lac":
+                scores = scorer.of_classes(block, scorer.noise((row_ids or numbers)[rows]))
+            self._schedule(log.delays[rows], log.labels[rows], log.label_weights[rows])
+            self._run(block, scores, np.array(log.weights[rows]), sets[rows])
+        last = slice(-len(self._waiting), None)
+        for row_id, number in zip(row_ids[last], numbers[last], strict=False):
+            if self._waits(number):
+                self._remember(row_id, number)
+        return sets
 
     def is_pending(self, row_id: RowId) -> bool:
         """Say whether the row with this id waits for its label."""
@@ -98,7 +104,7 @@ class Engine:
     def pending(self) -> Ints:
         """Return the numbers of the rows that wait, oldest first."""
         numbers: Ints = np.arange(self.stream["oldest"], self.stream["n_issued"])
-        return numbers[self._waiting["pending"][numbers % len(self._waiting)]]
+        return numbers.compress(self._waiting["pending"][numbers % len(self._waiting)])
 
     def to_state(self) -> OnlineState:
         numbers = self.pending()
@@ -111,7 +117,6 @@ class Engine:
             self.surplus.copy(),
             self._pending_rows(numbers),
             LateLabels(*(late[name].copy() for name in LateLabels.__struct_fields__)),
-            self.n_skipped,
         )
 
     @classmethod
@@ -129,8 +134,39 @@ class Engine:
         engine.late_labels = np.zeros(len(state.late_labels.row), stream.LATE_LABEL)
         for name, column in msgspec.structs.asdict(state.late_labels).items():
             engine.late_labels[name] = column
-        engine.n_skipped = state.n_skipped
         return engine
+
+    def _schedule(self, delays: Ints, labels: Ints, label_weights: Floats) -> None:
+        """Queue the labels of the rows that are about to be issued."""
+        queue = np.empty(len(self.late_labels) + len(labels), stream.LATE_LABEL)
+        queue[: len(self.late_labels)] = self.late_labels
+        new = queue[len(self.late_labels) :]
+        numbers = self.stream["n_issued"] + np.arange(len(labels))
+        new["row"], new["due"] = numbers, numbers + delays
+        new["label"], new["weight"] = np.maximum(labels, 0), label_weights * (labels >= 0)
+        if (queue["due"][1:] < queue["due"][:-1]).any():
+            queue = queue[np.argsort(queue["due"], kind="stable")]
+        self.late_labels = queue
+
+    def _run(self, block: Floats, scores: Floats, weights: Floats, out: Bools) -> None:
+        n_settled, done = np.zeros(1, np.int64), 0
+        while True:
+            rest = block[done:], scores[done:], weights[done:]
+            done += stream.run(*self._arrays, *rest, self.late_labels, n_settled, out[done:])
+            if done == len(block):
+                break
+            self._grow()
+        self.late_labels = self.late_labels[n_settled[0] :]
+
+    def _check_new(self, row_id: RowId) -> None:
+        if self.is_pending(row_id):
+            raise ValueError(f"id must be new; got {row_id!r}, which still waits for its label.")
+
+    def _remember(self, row_id: RowId, number: int) -> None:
+        """Note a row's id, and now and then forget those of rows that no longer wait."""
+        self._numbers[row_id] = number
+        if len(self._numbers) > 2 * len(self._waiting):
+            self._numbers = {i: n for i, n in self._numbers.items() if self._waits(n)}
 
     def _waits(self, number: int) -> bool:
         place = number % len(self._waiting)
@@ -174,3 +210,8 @@ class Engine:
             self._scores,
             self._issued,
         )
+        row, out = self._scores[0], self._issued[0]
+        issue = entry_point(stream.issue, *self._arrays, row, row, 1.0, out)
+        settle = entry_point(stream.settle, *self._arrays, 0, 0, 1.0)
+        self._issue: Callable[..., int] = partial(issue, *self._arrays)
+        self._settle: Callable[..., int] = partial(settle, *self._arrays)

@@ -1,6 +1,7 @@
 """Prediction sets that keep their coverage on a drifting stream."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from threading import Lock
 from typing import Any, ClassVar, Self
@@ -8,13 +9,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gatewise.sets.engine import Engine
+from gatewise.sets.engine import Engine, Log
 from gatewise.sets.online_state import OnlineSettings, OnlineState, RowId
-from gatewise.sets.probabilities import block_rows, check_rows, checked_block
+from gatewise.sets.probabilities import check_rows
 from gatewise.sets.scores import Scorer
-from gatewise.sets.stream import current_level
+from gatewise.sets.stream import SETTLED, SKIPPED, current_level
 from gatewise.stats.arrays import Bools, Floats, Ints
-from gatewise.stats.classes import ClassColumns, as_labels, not_probabilities
+from gatewise.stats.classes import ClassColumns, as_labels
 from gatewise.stats.quantile import check_number, check_weights, rows_needed
 
 
@@ -110,7 +111,7 @@ class OnlineSets:
         engine.buffers.extend(
             labels if self.per_class else np.zeros_like(labels),
             settings.scorer.of_labels(matrix, labels),
-            check_weights("weights", weights, len(matrix)),
+            check_weights("weights", weights, len(matrix)).copy(),
             settings.decay,
         )
         _warn_if_short(settings, len(matrix))
@@ -122,21 +123,14 @@ class OnlineSets:
 
         `weight` is the row's importance weight. A row with a missing value gets the full set.
         """
-        engine = self._fitted()
+        engine = self._engine or self._fitted()
         row = self._columns.row(p)
-        weight = check_number("weight", weight)
-        scorer = engine.settings.scorer
+        if weight != 1:
+            weight = check_number("weight", weight)
+        if id is not None and type(id) not in (str, int):
+            id = _check_id(id)
         with self._lock:
-            number = int(engine.stream["n_issued"])
-            if id is not None:
-                id = self._new_id(id)
-            noise = None if scorer.seed is None else scorer.noise([number if id is None else id])
-            found = engine.issue(row, scorer.of_classes(row[None], noise)[0], weight)
-            if found is None:
-                raise not_probabilities(row)
-            if id is not None:
-                engine.remember(id, number)
-        return found
+            return engine.issue(row, id, weight)
 
     def update(self, label: Any, id: RowId | None = None, *, label_weight: float = 1.0) -> None:
         """Learn the true label of the row with this `id`, or else of the oldest pending row.
@@ -144,24 +138,23 @@ class OnlineSets:
         If only some rows get labels, `label_weight` is the inverse of this row's chance of getting
         one, scaled to at most 1; `ReviewBudget` gives it. Zero releases the row and learns nothing.
         """
-        engine = self._fitted()
-        label_weight = check_number("label_weight", label_weight, 1)
+        engine = self._engine or self._fitted()
+        if label_weight != 1:
+            label_weight = check_number("label_weight", label_weight, most=1)
         position = 0 if label is None and not label_weight else self._columns.position(label)
         with self._lock:
-            if id is not None:
-                if not engine.settle(engine.forget(id), position, label_weight):
-                    raise ValueError(
-                        f"id must name a pending row; got {id!r}, which is unknown, has its label "
-                        f"already or waited for more than {engine.settings.max_pending} rows."
-                    )
-            elif engine.n_skipped < engine.stream["n_expired"]:
-                # Giving it to a younger row would pair every later label with the wrong one.
-                engine.n_skipped += 1
-                warnings.warn(
-                    "A label came after its row expired. Raise max_pending.", stacklevel=2
-                )
-            elif not engine.settle(int(engine.stream["oldest"]), position, label_weight):
-                raise ValueError("No row waits for a label. Call predict before update.")
+            outcome = engine.settle(id, position, label_weight)
+        if outcome == SETTLED:
+            return
+        if outcome == SKIPPED:
+            warnings.warn("A label came after its row expired. Raise max_pending.", stacklevel=2)
+        elif id is None:
+            raise ValueError("No row waits for a label. Call predict before update.")
+        else:
+            raise ValueError(
+                f"id must name a pending row; got {id!r}, which is unknown, has its label already "
+                f"or waited for more than {engine.settings.max_pending} rows."
+            )
 
     def replay(
         self,
@@ -181,28 +174,20 @@ class OnlineSets:
         """
         engine = self._fitted()
         matrix = self._columns.matrix(proba)
-        n_rows, scorer = len(matrix), engine.settings.scorer
+        n_rows = len(matrix)
         check_rows(matrix)
-        labels = self._columns.positions(y, n_rows, allow_missing=True)
-        delays = _check_delays(delay, n_rows, engine.settings.max_pending)
-        ratios = check_weights("weights", weights, n_rows)
-        shares = check_weights("label_weights", label_weights, n_rows, most=1) * (labels >= 0)
-        sets = np.empty(matrix.shape, np.bool_)
+        log = Log(
+            self._columns.positions(y, n_rows, allow_missing=True),
+            _check_delays(delay, n_rows, engine.settings.max_pending),
+            check_weights("weights", weights, n_rows),
+            check_weights("label_weights", label_weights, n_rows, most=1),
+        )
+        names = [] if ids is None else [*map(_check_id, as_labels("ids", ids, n_rows).tolist())]
+        if len(set(names)) < len(names):
+            repeated = Counter(names).most_common(1)[0][0]
+            raise ValueError(f"ids must name each row differently; got {repeated!r} again.")
         with self._lock:
-            names = [] if ids is None else as_labels("ids", ids, n_rows).tolist()
-            names = [self._new_id(name) for name in names]
-            if len(set(names)) < len(names):
-                raise ValueError("ids must name each row differently; got a repeated id.")
-            first = int(engine.stream["n_issued"])
-            keys = names or range(first, first + n_rows)
-            engine.schedule(delays, np.maximum(labels, 0), shares)
-            for start in range(0, n_rows, size := block_rows(matrix.shape[1])):
-                rows = slice(start, start + size)
-                block, _ = checked_block(matrix, rows, allow_missing=True)
-                noise = None if scorer.seed is None else scorer.noise(keys[rows])
-                engine.run(block, scorer.of_classes(block, noise), ratios[rows], sets[rows])
-            engine.remember_last(names)
-        return sets
+            return engine.replay(matrix, log, names)
 
     def is_pending(self, id: RowId) -> bool:
         """Say whether the row with this id waits for its label."""
@@ -282,22 +267,20 @@ class OnlineSets:
             raise ValueError("This OnlineSets is not calibrated yet. Call fit(proba, y) first.")
         return self._engine
 
-    def _new_id(self, row_id: object) -> RowId:
-        if isinstance(row_id, np.generic):
-            row_id = row_id.item()
-        if not isinstance(row_id, RowId) or isinstance(row_id, bool):
-            raise TypeError(f"id must be a text or a whole number; got {row_id!r}.")
-        if self._fitted().is_pending(row_id):
-            raise ValueError(f"id must be new; got {row_id!r}, which still waits for its label.")
-        return row_id
+
+def _check_id(row_id: object) -> RowId:
+    plain = row_id.item() if isinstance(row_id, np.generic) else row_id
+    if not isinstance(plain, RowId) or isinstance(plain, bool):
+        raise TypeError(f"id must be a text or a whole number; got {row_id!r}.")
+    return plain
 
 
 def _check_delays(delay: ArrayLike, n_rows: int, max_pending: int) -> Ints:
     delays = check_weights("delay (below max_pending)", delay, n_rows, most=max_pending - 1)
-    whole = delays.astype(np.int64)
-    if (whole != delays).any():
-        raise ValueError(f"delay must count whole rows; got {delays[whole != delays][0]}.")
-    return whole
+    given = np.asarray(delay, np.float64)
+    if (given % 1).any():
+        raise ValueError(f"delay must count whole rows; got {given[given % 1 > 0][0]}.")
+    return np.broadcast_to(given.astype(np.int64), delays.shape)
 
 
 def _warn_if_short(settings: OnlineSettings, n_rows: int) -> None:

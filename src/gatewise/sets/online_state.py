@@ -50,6 +50,7 @@ class Progress(msgspec.Struct):
 
     n_issued: int
     n_expired: int
+    n_skipped: int
     labelled: float
     last_label: int
     damping: float
@@ -95,7 +96,7 @@ class LateLabels(msgspec.Struct):
 
 
 class OnlineState(msgspec.Struct):
-    """A whole stream. `n_skipped` counts the labels without an id that came for expired rows."""
+    """A whole stream."""
 
     settings: OnlineSettings
     progress: Progress
@@ -103,7 +104,6 @@ class OnlineState(msgspec.Struct):
     surplus: Floats
     pending: PendingRows
     late_labels: LateLabels
-    n_skipped: int
 
     def __post_init__(self) -> None:
         settings, pending, n_issued = self.settings, self.pending, self.progress.n_issued
@@ -121,4 +121,3 @@ class OnlineState(msgspec.Struct):
             raise ValueError("pending rows cannot have seen more labels than the stream")
         if ((self.late_labels.label < 0) | (self.late_labels.label >= shape[1])).any():
             raise ValueError("a late label is not among the classes")
-        check_number("n_skipped", self.n_skipped, self.progress.n_expired)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gatewise.runtime.jit import inlined, kernel
 from gatewise.runtime.threads import for_blocks
+from gatewise.sets.lean import lean
 from gatewise.stats.arrays import Array, Bools, Floats
 from gatewise.stats.classes import LEAST_PROBABILITY, not_probabilities, sum_tolerance
 
@@ -39,7 +39,7 @@ def check_rows(proba: Array) -> None:
     )
 
 
-@inlined
+@lean
 def condition(p: Floats, tolerance: float) -> int:
     """Say whether one row is USABLE, MISSING or INVALID."""
     total = 0.0
@@ -52,7 +52,7 @@ def condition(p: Floats, tolerance: float) -> int:
     return INVALID if negative or abs(total - 1) > tolerance else USABLE
 
 
-@kernel
+@lean
 def _screen(block: Floats, tolerance: float, allow_missing: bool, missing: Bools) -> int:
     for row in range(len(block)):
         found = condition(block[row], tolerance)

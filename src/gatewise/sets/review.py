@@ -107,12 +107,29 @@ class ReviewBudget:
         self.random_state = check_count("random_state", random_state)
         seed = np.random.default_rng(random_state).integers(2**62)
         self._ledger = np.array([(budget, budget * audit_share, seed, 0, 0)], _LEDGER)
-        self._risks = Buffers(1, self.window)
+        self._recent = Buffers(1, self.window)
         self._lock = Lock()
 
     def select(self, proba: ArrayLike, sets: ArrayLike | None = None) -> Decisions:
         """Decide for a batch, (rows, classes), on its own. The rule "several" needs its `sets`."""
-        risks = self._risks_of(proba, sets)
+        return self.select_by_risk(self.risks(proba, sets))
+
+    def risks(self, proba: ArrayLike, sets: ArrayLike | None = None) -> Floats:
+        """Return what rows are ranked by: 1 − the top probability, or −1 to be passed over."""
+        matrix = as_matrix(proba)
+        risks = np.empty(len(matrix))
+
+        def measure(rows: slice) -> None:
+            block, _ = checked_block(matrix, rows, allow_missing=True)
+            _fill_risks(block, sum_tolerance(matrix.shape[1]), risks[rows])
+
+        for_blocks(measure, len(matrix), block_rows(matrix.shape[1]))
+        if self.rule == "several":
+            risks[_set_sizes(sets, matrix.shape) < 2] = _NEVER
+        return risks
+
+    def select_by_risk(self, risks: Floats) -> Decisions:
+        """Do what `select` does, for a batch so large that its `risks` were gathered in pieces."""
         allowed = whole_share(self.budget, len(risks))
         n_audits = math.ceil(allowed * self.audit_share * ROUND_DOWN)
         chosen = riskiest(risks, allowed - n_audits) & (risks != _NEVER)
@@ -133,13 +150,13 @@ class ReviewBudget:
         if self.rule == "several" and _set_sizes(prediction_set, row.shape) < 2:
             risk = _NEVER
         with self._lock:
-            return Decision(*_decide(self._ledger, self._risks.nodes, self._risks.heads, risk))
+            return Decision(*_decide(self._ledger, self._recent.nodes, self._recent.heads, risk))
 
     def replay(self, proba: ArrayLike, sets: ArrayLike | None = None) -> Decisions:
         """Decide for the next rows of a stream, (rows, classes), as calls of `decide` would."""
-        risks = self._risks_of(proba, sets)
+        risks = self.risks(proba, sets)
         with self._lock:
-            found = _decide_all(self._ledger, self._risks.nodes, self._risks.heads, risks)
+            found = _decide_all(self._ledger, self._recent.nodes, self._recent.heads, risks)
         return Decisions(*found)
 
     @property
@@ -164,7 +181,7 @@ class ReviewBudget:
     def to_state(self) -> ReviewState:
         settings = self.budget, self.audit_share, self.rule, self.window, self.random_state
         with self._lock:
-            return ReviewState(*settings, self.n_rows_, self.n_reviews_, self._risks.to_state(0))
+            return ReviewState(*settings, self.n_rows_, self.n_reviews_, self._recent.to_state(0))
 
     @classmethod
     def from_state(cls, state: ReviewState) -> Self:
@@ -176,24 +193,11 @@ class ReviewBudget:
             random_state=state.random_state,
         )
         budget._ledger["n_rows"], budget._ledger["n_reviews"] = state.n_rows, state.n_reviews
-        budget._risks.restore(0, state.recent_risks)
+        budget._recent.restore(0, state.recent_risks)
         return budget
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_state, (self.to_state(),)
-
-    def _risks_of(self, proba: ArrayLike, sets: ArrayLike | None) -> Floats:
-        matrix = as_matrix(proba)
-        risks = np.empty(len(matrix))
-
-        def measure(rows: slice) -> None:
-            block, _ = checked_block(matrix, rows, allow_missing=True)
-            _fill_risks(block, sum_tolerance(matrix.shape[1]), risks[rows])
-
-        for_blocks(measure, len(matrix), block_rows(matrix.shape[1]))
-        if self.rule == "several":
-            risks[_set_sizes(sets, matrix.shape) < 2] = _NEVER
-        return risks
 
 
 def _set_sizes(sets: ArrayLike | None, shape: tuple[int, ...]) -> Any:

@@ -58,12 +58,14 @@ class Scorer(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         return ("" if self.seed is None else "randomised ") + self.method.upper()
 
-    def noise(self, ids: Iterable[object]) -> Floats:
-        """Return a uniform number for each id, which depends on the id and the seed alone."""
+    def noise(self, ids: Iterable[object]) -> Floats | None:
+        """Return a uniform number for each id, from the id and the seed alone; or None."""
+        if self.seed is None:
+            return None
         digests = b"".join(
             blake2b(f"{self.seed} {row_id}".encode(), digest_size=8).digest() for row_id in ids
         )
-        return np.frombuffer(digests, "<u8") / 2.0**64
+        return np.frombuffer(digests, "<u8").astype(np.float64) / 2.0**64
 
     def of_labels(self, proba: Array, labels: Ints) -> Floats:
         """Check calibration rows and return the score of each one's label."""

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from gatewise.runtime.jit import kernel
 from gatewise.sets.buffer import add, threshold
+from gatewise.sets.lean import lean
 from gatewise.sets.probabilities import INVALID, MISSING, condition
 from gatewise.stats.arrays import Array, Bools, Floats, Ints
 
-ISSUED, REFUSED, NO_ROOM = 0, 1, 2
+# What `issue` returns in place of a row's number, and what `settle` takes in place of one.
+REFUSED, NO_ROOM, OLDEST = -1, -2, -3
+SETTLED, NOT_PENDING, SKIPPED = 0, 1, 2
 
 # A late label reports on a level that has moved since, and the move after a rare one stands for
 # many rows. Either would make the level swing, so both damp the step.
@@ -36,6 +38,7 @@ STREAM = np.dtype(
         ("n_issued", "i8"),
         ("oldest", "i8"),  # the first row that still waits, or n_issued
         ("n_expired", "i8"),
+        ("n_skipped", "i8"),  # labels without an id that came for expired rows
         ("labelled", "f8"),  # the total weight of the labels so far
         ("last_label", "i8"),  # n_issued when the latest label came
         ("damping", "f8"),
@@ -45,13 +48,13 @@ ROW = np.dtype([("pending", "?"), ("weight", "f8"), ("labelled_before", "f8")], 
 LATE_LABEL = np.dtype([("due", "i8"), ("row", "i8"), ("label", "i8"), ("weight", "f8")])
 
 
-@kernel
+@lean
 def current_level(stream: Any, surplus: float) -> float:
     """Return the miss rate that a buffer's threshold aims at now."""
     return float(stream.alpha + stream.step / (1 + stream.damping) * surplus)
 
 
-@kernel
+@lean
 def issue(
     streams: Array,
     surplus: Floats,
@@ -65,7 +68,10 @@ def issue(
     weight: float,
     out: Bools,
 ) -> int:
-    """Write one row's set to `out` and let the row wait. Nothing changes unless it is ISSUED."""
+    """Write one row's set to `out`, let the row wait and return its number, or change nothing.
+
+    Empty `row_scores` stand for 1 − p.
+    """
     stream = streams[0]
     found = condition(p, stream.tolerance)
     if found == INVALID:
@@ -80,15 +86,16 @@ def issue(
     for k in range(len(out)):
         if k < len(heads):
             limit = threshold(nodes[k], heads[k], current_level(stream, surplus[k]), weight)
-        scores[place, k] = np.nan if found == MISSING else row_scores[k]
-        out[k] = issued[place, k] = found == MISSING or row_scores[k] <= limit
+        score = row_scores[k] if len(row_scores) else 1 - p[k]
+        scores[place, k] = np.nan if found == MISSING else score
+        out[k] = issued[place, k] = (found == MISSING) | (score <= limit)
     row = waiting[place]
     row.pending, row.weight, row.labelled_before = True, weight, stream.labelled
     stream.n_issued += 1
-    return ISSUED
+    return int(stream.n_issued - 1)
 
 
-@kernel
+@lean
 def settle(
     streams: Array,
     surplus: Floats,
@@ -100,26 +107,32 @@ def settle(
     number: int,
     label: int,
     label_weight: float,
-) -> bool:
-    """Learn the label of row `number`. Return False, changing nothing, if it does not wait."""
+) -> int:
+    """Learn the label of row `number`, or of the OLDEST row that has not had one."""
     stream = streams[0]
+    if number == OLDEST:
+        # Giving an expired row's label to a younger row would pair every later label wrongly.
+        if stream.n_skipped < stream.n_expired:
+            stream.n_skipped += 1
+            return SKIPPED
+        number = stream.oldest
     place = number & (len(waiting) - 1)
     row = waiting[place]
     if not (stream.oldest <= number < stream.n_issued and row.pending):
-        return False
+        return NOT_PENDING
     _release(stream, waiting, number)
     # A row without probabilities got the full set whatever the level, so it teaches nothing.
     if label_weight == 0 or np.isnan(scores[place, label]):
-        return True
+        return SETTLED
     k = label if len(heads) > 1 else 0
     growth = stream.growth**label_weight if stream.growth > 1 else 1.0
     add(nodes[k], heads[k], scores[place, label], row.weight * label_weight, growth)
     surplus[k] += label_weight * (stream.alpha - (0.0 if issued[place, label] else 1.0))
     _follow_timing(stream, stream.labelled - row.labelled_before, label_weight)
-    return True
+    return SETTLED
 
 
-@kernel
+@lean
 def run(
     streams: Array,
     surplus: Floats,
@@ -138,7 +151,7 @@ def run(
     """Issue each row, then settle the `labels` that are due. Return how many rows found room."""
     state = streams, surplus, nodes, heads, waiting, scores, issued
     for row in range(len(block)):
-        if issue(*state, block[row], block_scores[row], weights[row], out[row]) != ISSUED:
+        if issue(*state, block[row], block_scores[row], weights[row], out[row]) < 0:
             return row
         while n_settled[0] < len(labels) and labels[n_settled[0]].due < streams[0].n_issued:
             late = labels[n_settled[0]]
@@ -147,7 +160,7 @@ def run(
     return len(block)
 
 
-@kernel
+@lean
 def _follow_timing(stream: Any, delay: float, label_weight: float) -> None:
     """Average in one label, which `delay` others overtook."""
     gap = min(max(stream.n_issued - stream.last_label - 1, 0), _LONGEST_GAP)
@@ -158,7 +171,7 @@ def _follow_timing(stream: Any, delay: float, label_weight: float) -> None:
     stream.damping += (damping - label_weight * stream.damping) / max(memory, 1.0)
 
 
-@kernel
+@lean
 def _release(stream: Any, waiting: Array, number: int) -> None:
     last = len(waiting) - 1
     waiting[number & last].pending = False

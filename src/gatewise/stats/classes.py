@@ -24,6 +24,7 @@ class ClassColumns:
             raise ValueError(f"classes must be two or more distinct labels; got {self.classes}.")
         if names is not None and not len(names) == len(set(names)) == len(self.classes):
             raise ValueError(f"proba must have one named column a class; got columns {names}.")
+        self._row_shape = (len(self.classes),)
         self._positions = positions_of(self.classes)
 
     @classmethod
@@ -61,6 +62,8 @@ class ClassColumns:
 
     def row(self, p: Any) -> Array:
         """Return one row of probabilities as float64. A mapping or series is matched by name."""
+        if type(p) is np.ndarray and p.shape == self._row_shape:
+            return np.ascontiguousarray(p, np.float64)
         if hasattr(p, "keys") and not hasattr(p, "columns"):
             found = {str(name): value for name, value in p.items()}
             wanted = self.names or [str(label) for label in self.classes]
@@ -161,17 +164,29 @@ def sum_tolerance(n_classes: int) -> float:
     return min(0.02 + 5e-5 * n_classes, 0.25)
 
 
-def not_probabilities(values: Array, row: int | None = None) -> ValueError:
+class ProbabilityError(ValueError):
+    """A row is not a distribution. `row` counts from 0, and is None for a row on its own."""
+
+    def __init__(self, problem: str, row: int | None) -> None:
+        super().__init__(problem, row)
+        self.problem, self.row = problem, row
+
+    def __str__(self) -> str:
+        return f"{'p' if self.row is None else f'row {self.row} of proba'} {self.problem}"
+
+
+def not_probabilities(values: Array, row: int | None = None) -> ProbabilityError:
     """Return the error that says why one row of `values` is not a distribution."""
-    where = "p" if row is None else f"row {row} of proba"
     if not np.isfinite(values).all() and not values.min() < 0:
-        return ValueError(f"{where} has a missing or infinite value; it must hold probabilities.")
-    if values.min() < LEAST_PROBABILITY or values.max() > 1 + sum_tolerance(len(values)):
-        return ValueError(
-            f"{where} has values from {values.min():g} to {values.max():g}, but probabilities are "
-            "from 0 to 1. If these are logits, apply softmax first."
+        problem = "has a missing or infinite value; it must hold probabilities."
+    elif values.min() < LEAST_PROBABILITY or values.max() > 1 + sum_tolerance(len(values)):
+        problem = (
+            f"has values from {values.min():g} to {values.max():g}, but probabilities are from 0 "
+            "to 1. If these are logits, apply softmax first."
         )
-    return ValueError(f"{where} sums to {values.sum():g}, but probabilities must sum to 1.")
+    else:
+        problem = f"sums to {values.sum():g}, but probabilities must sum to 1."
+    return ProbabilityError(problem, row)
 
 
 def _is_missing(label: Any) -> bool:

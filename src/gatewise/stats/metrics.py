@@ -72,8 +72,7 @@ def rolling_coverage(
     """Return the coverage of each run of `window` rows, or of all rows if there are fewer."""
     total = np.cumulative_sum(covered(sets, y, classes=classes), include_initial=True)
     window = min(check_count("window", window, least=1), len(total) - 1)
-    shares: Floats = (total[window:] - total[:-window]) / window
-    return shares
+    return np.asarray((total[window:] - total[:-window]) / window)
 
 
 def worst_window_coverage(
@@ -112,7 +111,7 @@ def decision_cost(
     error_cost: float = 10.0,
     classes: Classes = None,
 ) -> float:
-    """Return the cost a row if those marked in `review` are reviewed and the rest get the top label.
+    """Return the cost a row if `review` marks those reviewed and the rest get the top label.
 
     A review is taken to find the true label.
     """

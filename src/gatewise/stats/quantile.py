@@ -50,7 +50,7 @@ class WeightedQuantile:
         order = np.argsort(scores)
         # In units of the largest, equal weights add up without rounding.
         self._unit = float(weights.max()) if weights.any() else 1.0
-        self._scores = np.append(scores[order], np.inf)
+        self._scores: Floats = np.append(scores[order], np.inf)
         self._mass = np.cumsum(weights[order] / self._unit)
 
     def __call__(self, alpha: float, test_weights: Floats) -> Floats:
@@ -58,7 +58,7 @@ class WeightedQuantile:
         if alpha <= 0 or not len(self._mass) or not self._mass[-1]:
             return np.full(len(test_weights), np.inf)
         needed = (self._mass[-1] + test_weights / self._unit) * (1 - alpha) * ROUND_DOWN
-        return self._scores[np.searchsorted(self._mass, needed)]
+        return np.asarray(self._scores[np.searchsorted(self._mass, needed)])
 
 
 def check_weights(name: str, weights: ArrayLike, n_rows: int, most: float = MAX_WEIGHT) -> Floats:
@@ -66,12 +66,12 @@ def check_weights(name: str, weights: ArrayLike, n_rows: int, most: float = MAX_
     array = np.asarray(weights, dtype=np.float64)
     if array.shape not in ((), (n_rows,)):
         raise ValueError(f"{name} must have one value a row, {n_rows}; got shape {array.shape}.")
-    array = np.full(n_rows, array)
     valid = (array >= 0) & (array <= most)
     if not valid.all():
         row = int(valid.argmin())
-        raise ValueError(f"{name} must be from 0 to {most:g}; got {array[row]} at row {row}.")
-    return array
+        where = f" at row {row}" if array.ndim else ""
+        raise ValueError(f"{name} must be from 0 to {most:g}; got {array.item(row)}{where}.")
+    return array.copy() if array.ndim else np.broadcast_to(array, n_rows)
 
 
 def check_number(name: str, value: object, most: float = MAX_WEIGHT) -> float:

@@ -1,0 +1,197 @@
+"""Finding the probabilities, labels and other columns in the tables that `gatewise sets` reads."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os.path import commonprefix
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gatewise.io.table_layout import fold
+from gatewise.io.tables import Kind, TableOptions, read_batches, read_table
+from gatewise.stats.arrays import Array, Floats
+from gatewise.stats.classes import Label, ProbabilityError
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """What the columns hold. Any column that is not named here holds one class's probability.
+
+    Parameters
+    ----------
+    label
+        The column of true labels.
+    prefix
+        Take only the columns that start with this as probabilities, such as p_ for p_cat, p_dog.
+    id
+        A column to copy to the output. By default the one called id, if there is one.
+    by
+        A column of groups. Each group gets its own threshold.
+    weight
+        A column of importance weights, for a covariate shift.
+    """
+
+    label: str = "label"
+    prefix: str = ""
+    id: str | None = None
+    by: str | None = None
+    weight: str | None = None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Consecutive rows of a table. `extras` holds `by` and `weights`, as the library names them."""
+
+    first: int
+    proba: Floats
+    labels: Array | None
+    ids: pl.Series | None
+    extras: dict[str, Any]
+
+
+class ProbabilityTable:
+    """A file with one column of probabilities for each class.
+
+    Without `classes` it is a calibration file: its labels tell which class each column stands for.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        named: ColumnOptions,
+        options: TableOptions | None,
+        *,
+        classes: Sequence[Label] | None = None,
+        names: list[str] | None = None,
+        groups: Sequence[Label] | None = None,
+        needs_labels: bool = True,
+    ) -> None:
+        self.path, self._named, self._options = path, named, options
+        self._groups = [str(group) for group in groups or ()]
+        self._optional: dict[str, Kind] = {named.label: "text", named.id or "id": "text"}
+        given: list[tuple[str | None, Kind]] = [(named.id, "text"), (named.by, "text")]
+        given += [(named.weight, "number"), (named.label if needs_labels else None, "text")]
+        self._required = {name: kind for name, kind in given if name is not None}
+        if classes is None:
+            labels = read_table(path, {named.label: "text"}, others="skip", options=options)
+            found = self._find_columns(labels.to_series().drop_nulls().unique(maintain_order=True))
+            self.names, self.classes = list(found), list[Label](found.values())
+        else:
+            self.classes = list(classes)
+            self.names = names if names and not named.prefix else self._columns_of(classes)
+        self._required |= dict.fromkeys(self.names, "number")
+
+    def __iter__(self) -> Iterator[Rows]:
+        first = 0
+        for frame in self._frames(self._required, "skip"):
+            yield self._rows(frame, first)
+            first += frame.height
+
+    def whole(self) -> Rows:
+        """Return all rows at once, each of which must have a label."""
+        frame = pl.concat(self._frames(self._required, "skip"))
+        self._refuse_gaps(frame, self._named.label, 0)
+        self._refuse_gaps(frame, self._named.by, 0)
+        return self._rows(frame, 0)
+
+    @contextmanager
+    def explaining(self, rows: Rows) -> Iterator[None]:
+        """Restate the library's complaint about a row of `rows` in terms of this file."""
+        try:
+            yield
+        except ProbabilityError as error:
+            raise ValueError(
+                f"{self._place(rows.first + (error.row or 0))} {error.problem} The columns read as "
+                f"probabilities are {_listed(self.names)}; --prefix picks others."
+            ) from error
+
+    def _frames(self, required: dict[str, Kind], others: Any) -> Iterator[pl.DataFrame]:
+        return read_batches(
+            self.path, required, optional=self._optional, others=others, options=self._options
+        )
+
+    def _rows(self, frame: pl.DataFrame, first: int) -> Rows:
+        named, extras = self._named, {}
+        if named.by is not None:
+            by = frame[named.by]
+            known = _match(by.drop_nulls().unique(), self._groups)
+            extras["by"] = by.replace(
+                {text: self._groups[i] for text, i in known.items()}
+            ).to_numpy()
+        if named.weight is not None:
+            self._refuse_gaps(frame, named.weight, first)
+            extras["weights"] = frame[named.weight].to_numpy()
+        labels = self._labels(frame[named.label], first) if named.label in frame else None
+        proba = pl.DataFrame([frame.get_column(name) for name in self.names])
+        ids = frame.get_column(named.id or "id", default=None)
+        return Rows(first, proba.to_numpy(order="c"), labels, ids, extras)
+
+    def _labels(self, column: pl.Series, first: int) -> Array:
+        """Return each label's position among the classes, or −1 for an empty cell."""
+        spelled = [str(label) for label in self.classes]
+        positions = _match(column.drop_nulls().unique(), spelled)
+        unknown = column.is_not_null() & ~column.is_in(list(positions))
+        if unknown.any():
+            row = unknown.arg_true()[0]
+            raise ValueError(
+                f"{self._place(first + row)} has the label {column[row]!r}, which is none of the "
+                f"classes {_listed(spelled)}. Name each probability column after its class."
+            )
+        found = column.replace_strict(positions, default=-1, return_dtype=pl.Int64)
+        return np.asarray(found.fill_null(-1))
+
+    def _find_columns(self, labels: Iterable[str]) -> dict[str, str]:
+        """Map each probability column to its class, without any start that all the names share."""
+        header = next(self._frames(self._required, "text")).columns
+        prefix, labels = fold(self._named.prefix), list(labels)
+        taken = self._required | self._optional
+        names = [name for name in header if name not in taken and fold(name).startswith(prefix)]
+        if len(names) < 2:
+            raise ValueError(
+                f"{self.path} must have a column of probabilities for each of two or more classes; "
+                f"found {_listed(names)} among {_listed(header)}."
+            )
+        shared = len(commonprefix([name.lower() for name in names]))  # noqa: RUF071
+        endings = [[name[cut:] for name in names] for cut in range(len(prefix), shared + 1)]
+        classes = max(endings or [names], key=lambda ending: len(_match(labels, ending)))
+        as_labelled = {place: label for label, place in reversed(_match(labels, classes).items())}
+        return {name: as_labelled.get(place, classes[place]) for place, name in enumerate(names)}
+
+    def _columns_of(self, classes: Sequence[Label]) -> list[str]:
+        spelled = [str(label) for label in classes]
+        columns = {label: name for name, label in self._find_columns(spelled).items()}
+        if missing := [label for label in spelled if label not in columns]:
+            raise ValueError(
+                f"{self.path} has no probability column for {_listed(missing)}; found "
+                f"{_listed(list(columns.values()))}. --prefix says how their names start."
+            )
+        return [columns[label] for label in spelled]
+
+    def _refuse_gaps(self, frame: pl.DataFrame, name: str | None, first: int) -> None:
+        if name is not None and frame[name].has_nulls():
+            row = first + frame[name].is_null().arg_true()[0]
+            raise ValueError(f"{self._place(row)} has no value in the column {name!r}.")
+
+    def _place(self, row: int) -> str:
+        return f"{self.path}: row {row + 1} of the data"
+
+
+def _match(labels: Iterable[str], classes: list[str]) -> dict[str, int]:
+    """Map labels to positions among `classes`: as spelled, or despite case, spaces and a .0."""
+
+    def loosely(text: str) -> str:
+        return fold(text).removesuffix(".0")
+
+    exact = {name: place for place, name in enumerate(classes)}
+    loose: dict[str, int | None] = {}
+    for place, name in enumerate(classes):
+        loose[loosely(name)] = None if loosely(name) in loose else place
+    found = {label: exact.get(label, loose.get(loosely(label))) for label in labels}
+    return {label: place for label, place in found.items() if place is not None}
+
+
+def _listed(names: list[str]) -> str:
+    return (", ".join(map(repr, names[:10])) or "none") + (", ..." if len(names) > 10 else "")
