@@ -25,6 +25,7 @@ def measure(load, seed):
         WINDOW: online(feedback=False),
         "decay of 0.01 alone (the paper)": online(feedback=False, decay=0.01),
         DEFAULT: online(),
+        "step of 0.005": online(step=0.005),
         "default, labels 100 steps late": online(delay=100),
         "default, labels from a 5% budget": online(label_weights=reviewed),
     }

@@ -4,12 +4,16 @@ Each figure includes gatewise's input checks. The first table also compares LAC 
 """
 
 import math
+import subprocess
+import sys
 import tracemalloc
 from bisect import bisect_left, insort
 from collections import deque
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import polars as pl
 from crepes import ConformalClassifier
 from mapie.classification import SplitConformalClassifier
 from scipy.special import softmax
@@ -18,6 +22,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 import gatewise as gw
 from benchmarks.harness import print_table, race, resume
 from benchmarks.sets_data import data_folder, output_names, outputs
+from gatewise.io.tables import write_table
 
 ALPHA, WINDOW, CALIBRATION_ROWS = 0.1, 4096, 10_000
 
@@ -122,6 +127,12 @@ def our_loop_with_ids(held, proba, y):
         stream.update(label, id=row_id)
 
 
+def review_loop(held, proba, y):
+    budget = gw.ReviewBudget(window=WINDOW)
+    for p in proba:
+        budget.decide(p)
+
+
 def our_replay(held, proba, y):
     gw.OnlineSets(ALPHA, WINDOW).fit(*held).replay(proba, y)
 
@@ -134,6 +145,7 @@ def online():
         "plain `bisect` loop": (bisect_loop, 100_000),
         "`predict` and `update`": (our_loop, 40_000),
         "`predict` and `update` with ids": (our_loop_with_ids, 40_000),
+        "`ReviewBudget.decide`": (review_loop, 40_000),
         "`replay`, 100,000 rows": (our_replay, 100_000),
         "`replay`, 2,000,000 rows": (our_replay, 2_000_000),
     }
@@ -148,6 +160,24 @@ def online():
         [name, f"{rate:,.0f}", f"{rate / crepes:.1f}×", f"{rate / plain:.2f}×"]
         for name, rate in rates.items()
     ]
+
+
+def command():
+    """Time whole runs of `gatewise sets`, from the start of Python to the written table."""
+    proba, y = simulate(CALIBRATION_ROWS + 10**6, 10)
+    table = pl.DataFrame(proba.round(6), [f"p{k}" for k in range(10)]).with_columns(label=y)
+    launch = [sys.executable, "-c", "import sys, gatewise.cli; sys.exit(gatewise.cli.main())"]
+    runs = {}
+    with TemporaryDirectory() as folder:
+        write_table(table[:CALIBRATION_ROWS], f"{folder}/held.parquet")
+        for name, n_rows in ("small.csv", 100), ("large.csv", 10**6), ("large.parquet", 10**6):
+            write_table(table[-n_rows:], f"{folder}/{name}")
+            for flags in ("--budget 0.05", "--budget 0.05 --online"):
+                arguments = f"sets held.parquet {name} -o out-{name} {flags}".split()
+                runs[f"{n_rows:,} rows of {name.split('.')[1]}, `{flags}`"] = partial(
+                    subprocess.run, launch + arguments, cwd=folder, check=True, capture_output=True
+                )
+        return [[name, f"{seconds:.2f} s"] for name, seconds in race(runs, rounds=3).items()]
 
 
 if __name__ == "__main__":
@@ -169,3 +199,4 @@ if __name__ == "__main__":
         ["Window of 4,096", "Events a second", "Against crepes", "Against `bisect`"],
         resume("sets_speed", "online", online),
     )
+    print_table(["`gatewise sets`, 10 classes", "Time"], resume("sets_speed", "command", command))

@@ -6,6 +6,7 @@ import pytest
 
 import gatewise as gw
 from gatewise.cli import main
+from gatewise.io.tables import read_table
 
 CLASSES = np.array(["cat", "=1+1", "NA"])
 COLUMNS = [f"p_{name}" for name in CLASSES]
@@ -62,6 +63,17 @@ def test_a_saved_file_serves_other_layouts(tables):
     assert run("sets.gw other.csv").equals(expected)
 
 
+@pytest.mark.parametrize("prefix", ["", "p_", "Probability of "])
+def test_probability_columns_are_found_among_others(tables, prefix):
+    expected = run("cal.csv new.csv")
+    for name, table in zip(("cal", "new"), tables, strict=True):
+        renamed = {f"p_{label}": prefix + label for label in CLASSES}
+        table = table.select("label", *reversed(COLUMNS), "id", remarks=pl.lit("checked"))
+        table = table.with_columns(age=40) if prefix else table
+        table.rename(renamed).write_csv(f"{name}.csv")
+    assert run("cal.csv new.csv").equals(expected)
+
+
 def test_a_file_saved_from_python_finds_its_columns_and_groups(tables):
     proba, y = arrays(tables[0])
     routed = np.arange(400) % 2 == 0
@@ -103,9 +115,19 @@ def test_a_replay_that_learns_from_reviews_only(tables):
     np.testing.assert_array_equal(members(output), stream.replay(proba, y, label_weights=weights))
 
 
+@pytest.mark.parametrize("flags", ["", "--online --delay 70"])
+def test_a_file_read_in_many_batches_gives_the_same_output(tables, monkeypatch, flags):
+    def in_small_batches(*arguments, **options):
+        return read_table(*arguments, **options).iter_slices(64)
+
+    expected = run(f"cal.csv new.csv --budget 0.2 {flags}")
+    monkeypatch.setattr("gatewise.cli.sets_input.read_batches", in_small_batches)
+    assert run(f"cal.csv new.csv --budget 0.2 {flags}").equals(expected)
+
+
 def test_a_row_without_probabilities_and_a_file_without_rows(tables):
     tables[1][:2].with_columns(p_cat=pl.Series([None, tables[1][1, "p_cat"]])).write_csv("gap.csv")
-    assert run("cal.csv gap.csv").row(0) == ("0000", None, '["cat", "=1+1", "NA"]', 3)
+    assert run("cal.csv gap.csv").row(0) == ("0000", None, '["=1+1", "NA", "cat"]', 3)
     tables[1][:0].write_csv("none.csv")
     assert run("cal.csv none.csv --budget 0.1").is_empty()
 
@@ -126,11 +148,13 @@ def test_a_row_without_probabilities_and_a_file_without_rows(tables):
         ("cal.csv new.csv --online --reviewed-only", "need --budget"),
         ("sets.gw new.csv --alpha 0.2", "--alpha cannot change"),
         ("budget.gw new.csv", "got a ReviewBudget"),
+        ("none.csv new.csv", "none.csv has no rows"),
         ("cal.csv", "ends in .gw"),
     ],
 )
 def test_bad_input_names_the_cause_and_keeps_the_output(tables, tmp_path, capsys, command, message):
     tables[1].with_columns(pl.col("p_cat").log()).write_csv("logits.csv")
+    tables[1][:0].write_csv("none.csv")
     for name, label in (("fox", "fox"), ("gap", None)):
         labels = tables[1]["label"].clone().scatter(399, label)
         tables[1].with_columns(labels).write_csv(f"{name}.csv")

@@ -45,6 +45,8 @@ class SetOptions:
         With --online, the share of its weight that a row loses with each later label.
     feedback
         With --online, correct the level after each label. It is on unless you say --no-feedback.
+    step
+        With --online, the size of that correction; 0.03 if left out.
     """
 
     alpha: float | None = None
@@ -54,6 +56,7 @@ class SetOptions:
     window: int | None = None
     decay: float | None = None
     feedback: bool | None = None
+    step: float | None = None
 
 
 @dataclass(frozen=True)
@@ -174,7 +177,7 @@ def _predictor(
         if isinstance(loaded, OnlineSets) and columns.by is not None:
             raise ValueError(f"--by does not apply to the stream in {source}.")
         return loaded
-    if not online and (flags := sorted(given.keys() & {"window", "decay", "feedback"})):
+    if not online and (flags := sorted(given.keys() & {"window", "decay", "feedback", "step"})):
         raise ValueError(f"--{flags[0]} needs --online.")
     if online and columns.by is not None:
         raise ValueError("--by does not go with --online. Replay each group's log on its own.")

@@ -1,9 +1,9 @@
 """Finding the probabilities, labels and other columns in the tables that `gatewise sets` reads."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,14 @@ from gatewise.stats.classes import Label, ProbabilityError
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    """What the columns hold. Any column that is not named here holds one class's probability.
+    """What the columns hold. Probability columns are named after their class, like cat or p_cat.
 
     Parameters
     ----------
     label
         The column of true labels.
     prefix
-        Take only the columns that start with this as probabilities, such as p_ for p_cat, p_dog.
+        How the probability columns' names start, such as p_. By default the labels tell.
     id
         A column to copy to the output. By default the one called id, if there is one.
     by
@@ -77,6 +77,8 @@ class ProbabilityTable:
         self._required = {name: kind for name, kind in given if name is not None}
         if classes is None:
             labels = read_table(path, {named.label: "text"}, others="skip", options=options)
+            if labels.is_empty():
+                raise ValueError(f"{path} has no rows to calibrate on.")
             found = self._find_columns(labels.to_series().drop_nulls().unique(maintain_order=True))
             self.names, self.classes = list(found), list[Label](found.values())
         else:
@@ -144,21 +146,27 @@ class ProbabilityTable:
         return np.asarray(found.fill_null(-1))
 
     def _find_columns(self, labels: Iterable[str]) -> dict[str, str]:
-        """Map each probability column to its class, without any start that all the names share."""
-        header = next(self._frames(self._required, "text")).columns
-        prefix, labels = fold(self._named.prefix), list(labels)
+        """Map each probability column to its class, which is its name without the prefix."""
+        sample, labels = next(self._frames(self._required, "text")), list(labels)
         taken = self._required | self._optional
-        names = [name for name in header if name not in taken and fold(name).startswith(prefix)]
-        if len(names) < 2:
+        names = [column.name for column in sample if column.name not in taken]
+        prefix = self._named.prefix.lower() or _commonest_prefix(names, labels)
+        names = [name for name in names if name.lower().startswith(prefix)]
+        matched = _match(labels, [name[len(prefix) :] for name in names])
+        found = {}
+        for place, name in enumerate(names):
+            ending = name[len(prefix) :]
+            spellings = [label for label, column in matched.items() if column == place]
+            if spellings:
+                found[name] = ending if ending in spellings else spellings[0].removesuffix(".0")
+            elif prefix or sample[name].str.contains("[0-9]").any():
+                found[name] = ending  # a class that no label names, unlike a column of remarks
+        if len(found) < 2:
             raise ValueError(
                 f"{self.path} must have a column of probabilities for each of two or more classes; "
-                f"found {_listed(names)} among {_listed(header)}."
+                f"found {_listed(list(found))} among {_listed(sample.columns)}."
             )
-        shared = len(commonprefix([name.lower() for name in names]))  # noqa: RUF071
-        endings = [[name[cut:] for name in names] for cut in range(len(prefix), shared + 1)]
-        classes = max(endings or [names], key=lambda ending: len(_match(labels, ending)))
-        as_labelled = {place: label for label, place in reversed(_match(labels, classes).items())}
-        return {name: as_labelled.get(place, classes[place]) for place, name in enumerate(names)}
+        return found
 
     def _columns_of(self, classes: Sequence[Label]) -> list[str]:
         spelled = [str(label) for label in classes]
@@ -182,15 +190,28 @@ class ProbabilityTable:
 def _match(labels: Iterable[str], classes: list[str]) -> dict[str, int]:
     """Map labels to positions among `classes`: as spelled, or despite case, spaces and a .0."""
 
-    def loosely(text: str) -> str:
-        return fold(text).removesuffix(".0")
-
     exact = {name: place for place, name in enumerate(classes)}
     loose: dict[str, int | None] = {}
     for place, name in enumerate(classes):
-        loose[loosely(name)] = None if loosely(name) in loose else place
-    found = {label: exact.get(label, loose.get(loosely(label))) for label in labels}
+        loose[_loosely(name)] = None if _loosely(name) in loose else place
+    found = {label: exact.get(label, loose.get(_loosely(label))) for label in labels}
     return {label: place for label, place in found.items() if place is not None}
+
+
+def _commonest_prefix(names: list[str], labels: list[str]) -> str:
+    """Return the start that, put before a label, spells the most column names."""
+    endings = set(map(_loosely, labels))
+    counts = Counter(
+        name[:cut].lower()
+        for name in names
+        for cut in range(len(name))
+        if _loosely(name[cut:]) in endings
+    )
+    return max(counts, key=lambda prefix: (counts[prefix], -len(prefix)), default="")
+
+
+def _loosely(text: str) -> str:
+    return fold(text).removesuffix(".0")
 
 
 def _listed(names: list[str]) -> str:

@@ -18,7 +18,8 @@ class Results:
 
     def __init__(self, classes: Sequence[Label]) -> None:
         self._names = pl.Series("prediction", [str(label) for label in classes])
-        self._quoted = pl.Series([json.dumps(label, ensure_ascii=False) for label in classes])
+        quoted = pl.Series([json.dumps(label, ensure_ascii=False) for label in classes])
+        self._quoted, self._order = quoted.sort(), quoted.arg_sort().to_numpy()
         self._counts: Counter[str] = Counter()
 
     def frame(self, rows: Rows, sets: Bools, decisions: Decisions | None) -> pl.DataFrame:
@@ -68,8 +69,8 @@ class Results:
         return "\n".join(shown).format(**figures)
 
     def _spell(self, sets: Bools) -> pl.Series:
-        """Write each set as a JSON list, which stays unambiguous whatever the labels hold."""
-        rows, classes = np.nonzero(sets)
+        """Write each set as a sorted JSON list, which is unambiguous whatever the labels hold."""
+        rows, classes = np.nonzero(sets[:, self._order])
         members = pl.DataFrame({"row": rows, "label": self._quoted.gather(classes)})
         joined = members.group_by("row", maintain_order=True).agg(pl.col("label").str.join(", "))
         inner = pl.repeat("", len(sets), eager=True).scatter(joined["row"], joined["label"])
