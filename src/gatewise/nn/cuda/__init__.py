@@ -1,0 +1,1 @@
+"""Triton kernels and CUDA graphs. Each is used only after `backend.proven` has tried it."""

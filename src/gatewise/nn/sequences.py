@@ -1,0 +1,133 @@
+"""Users' sequences: checking, standardising and batching them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gatewise.stats.arrays import Array, Floats, Ints
+
+_FRAMES_A_BATCH = 1 << 13
+
+
+def channel_names(X: Any) -> list[str] | None:
+    """Return the column names of the first sequence, if `X` is a list of data frames."""
+    first = X[0] if isinstance(X, list | tuple) and X else None
+    if first is None or not hasattr(first, "columns"):
+        return None
+    names = [str(column) for column in first.columns]
+    if len(set(names)) < len(names):
+        raise ValueError(f"The columns of X must have distinct names; got {names}.")
+    return names
+
+
+def pick_columns(what: str, columns: Iterable[Any], names: list[str]) -> list[Any]:
+    """Return those of `columns` that bear the channels' `names`, in the channels' order."""
+    found = {str(column): column for column in columns}
+    if missing := [name for name in names if name not in found]:
+        raise ValueError(f"{what} has no channel {missing[0]!r}; it has {list(found)}.")
+    return [found[name] for name in names]
+
+
+def check_sequences(
+    name: str, X: Any, channels: int | None = None, names: list[str] | None = None
+) -> list[Array]:
+    """Return an array (n, steps, channels), or a list of (steps, channels), as a list of arrays."""
+    expected = f"{name} must be (n, steps, channels), or a list of (steps, channels) arrays"
+    if isinstance(X, Tensor):
+        X = X.detach().cpu().numpy()
+    if getattr(X, "ndim", 3) not in (1, 3) or not hasattr(X, "__len__") or len(X) == 0:
+        got = f"shape {tuple(X.shape)}" if hasattr(X, "shape") else f"{X!r:.60}"
+        raise ValueError(f"{expected}; got {got}. For a single channel, pass {name}[..., None].")
+    sequences = []
+    for row, given in enumerate(X):
+        if names and hasattr(given, "columns"):
+            given = given[pick_columns(f"Sequence {row} of {name}", given.columns, names)]
+        try:
+            sequence = np.asarray(given)
+            if sequence.dtype.kind not in "fc":
+                sequence = sequence.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{expected} of numbers; in sequence {row}: {error}") from error
+        if sequence.ndim != 2 or sequence.size == 0 or sequence.dtype.kind == "c":
+            raise ValueError(
+                f"{expected}, real and not empty; sequence {row} has shape {sequence.shape} "
+                f"and type {sequence.dtype}."
+            )
+        channels = channels or sequence.shape[1]
+        if sequence.shape[1] != channels:
+            raise ValueError(
+                f"{name} must have {channels} channels; sequence {row} has {sequence.shape[1]}."
+            )
+        sequences.append(sequence)
+    return sequences
+
+
+def fit_scaling(sequences: Sequence[Array]) -> Floats:
+    """Return each channel's mean and standard deviation, (2, channels).
+
+    Missing values are left out, and so are wild ones, such as a logger's −9999, which would
+    squash the rest: those a hundred times as far from the median as 99% of the values.
+    """
+    columns = []
+    for column in np.concatenate(sequences).T:
+        values = column[np.isfinite(column)].astype(np.float64)
+        if len(values):
+            distance = np.abs(values - np.median(values))
+            values = values[distance <= (100 * np.quantile(distance, 0.99) or np.inf)]
+        varies = len(values) and np.ptp(values) > 0
+        columns.append([values.mean() if len(values) else 0.0, values.std() if varies else 1.0])
+    return np.array(columns).T.copy()
+
+
+class Packed:
+    """Standardised sequences, end to end on a device, from which padded batches are cut."""
+
+    def __init__(self, sequences: Sequence[Array], scaling: Floats, device: torch.device) -> None:
+        self.lengths: Ints = np.array([len(sequence) for sequence in sequences], np.int64)
+        ends = self.lengths.cumsum()
+        frames = np.full((ends[-1] + 1, scaling.shape[1]), np.nan, np.float32)
+        with np.errstate(over="ignore"):
+            for sequence, end in zip(sequences, ends, strict=True):
+                frames[end - len(sequence) : end] = (sequence - scaling[0]) / scaling[1]
+        self._frames = torch.from_numpy(frames).to(device)
+        self._spans = torch.from_numpy(np.stack([ends - self.lengths, ends], 1)).to(device)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def batch(self, rows: Ints) -> Tensor:
+        """Return these sequences as (rows, steps, channels), padded with NaN."""
+        steps, device = int(self.lengths[rows].max()), self._frames.device
+        if device.type == "cuda":
+            # Few shapes mean few CUDA graphs.
+            steps = min(-(-steps // 32) * 32, int(self.lengths.max()))
+        start, end = self._spans[torch.from_numpy(rows).to(device, non_blocking=True)].T[..., None]
+        index = start + torch.arange(steps, device=device)
+        index = index.where(index < end, len(self._frames) - 1)
+        return self._frames.index_select(0, index.ravel()).view(len(rows), steps, -1)
+
+    def sample(self, values: int, rng: np.random.Generator) -> Tensor:
+        """Return a batch of random sequences with about that many values, or else of 64."""
+        count = max(64, values // (int(self.lengths.max()) * self._frames.shape[1]))
+        return self.batch(rng.permutation(len(self))[:count])
+
+    def by_length(self) -> Iterator[Ints]:
+        """Yield all rows in batches of similar length and bounded size."""
+        order = np.argsort(-self.lengths, kind="stable")
+        budget = _FRAMES_A_BATCH if self._frames.is_cpu else 32 * _FRAMES_A_BATCH
+        while len(order):
+            size = max(1, budget // self.lengths[order[0]])
+            yield order[:size]
+            order = order[size:]
+
+    def shuffled(self, size: int, rng: np.random.Generator) -> list[Ints]:
+        """Return all rows in random batches. Neighbours are sorted by length, to save padding."""
+        order, batches = rng.permutation(len(self)), []
+        for start in range(0, len(order), 4 * size):
+            pool = order[start : start + 4 * size]
+            pool = pool[np.argsort(self.lengths[pool], kind="stable")]
+            batches += [pool[first : first + size] for first in range(0, len(pool), size)]
+        return [batches[position] for position in rng.permutation(len(batches))]

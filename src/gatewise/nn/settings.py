@@ -1,0 +1,113 @@
+"""`SequenceClassifier`'s checked settings, and what a .gw file keeps of it."""
+
+import math
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import torch
+
+from gatewise.nn.faults import FAULTS
+from gatewise.nn.model import TrustGatedSSM, as_names
+from gatewise.stats.arrays import Floats
+from gatewise.stats.checks import check_choice, check_count, check_rate
+from gatewise.stats.classes import ClassColumns, Label
+
+Floats32 = np.ndarray[Any, np.dtype[np.float32]]
+
+
+class Architecture(msgspec.Struct):
+    """The arguments of `TrustGatedSSM`, which checks them."""
+
+    trust: str
+    width: int
+    depth: int
+    gates: tuple[str, ...]
+    floor: float | None
+    transition: str
+    step: float
+
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        settings = {name: getattr(estimator, name) for name in cls.__struct_fields__}
+        return cls(**settings | {"gates": as_names(estimator.gates)})
+
+    def build(self, channels: int, classes: int) -> TrustGatedSSM:
+        return TrustGatedSSM(channels, classes, **msgspec.structs.asdict(self))
+
+
+class Recipe(msgspec.Struct):
+    """How the weights are trained."""
+
+    epochs: int | None
+    patience: int
+    batch_size: int
+    learning_rate: float
+    validation_fraction: float
+    faults: tuple[str, ...]
+    temperature_scaling: bool
+    random_state: int | None
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None:
+            check_count("epochs", self.epochs, 1)
+        check_count("patience", self.patience, 1)
+        check_count("batch_size", self.batch_size, 1)
+        if not 0 < self.learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be above 0; got {self.learning_rate!r}.")
+        if self.validation_fraction != 0:
+            check_rate("validation_fraction, unless 0,", self.validation_fraction)
+        for kind in self.faults:
+            check_choice("each of faults", kind, FAULTS)
+
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        settings = {name: getattr(estimator, name) for name in cls.__struct_fields__}
+        seed = estimator.random_state
+        settings["random_state"] = seed if isinstance(seed, int | np.integer) else None
+        settings["temperature_scaling"] = bool(estimator.temperature_scaling)
+        return cls(**settings | {"faults": as_names(estimator.faults)})
+
+
+class SequenceState(msgspec.Struct):
+    """A fitted `SequenceClassifier`. `weights` has the network's parameters and buffers by name."""
+
+    architecture: Architecture
+    recipe: Recipe
+    classes: list[Label]
+    channel_names: list[str] | None
+    scaling: Floats
+    temperature: float
+    longest_sequence: int
+    weights: dict[str, Floats32]
+
+    def __post_init__(self) -> None:
+        ClassColumns(self.classes)
+        check_count("longest_sequence", self.longest_sequence, 1)
+        if self.scaling.ndim != 2 or len(self.scaling) != 2 or not (self.scaling[1] > 0).all():
+            raise ValueError("scaling must hold a mean and a positive spread for each channel")
+        names, channels = self.channel_names, self.scaling.shape[1]
+        if names is not None and not len(names) == len(set(names)) == channels:
+            raise ValueError(f"there must be {channels} distinct channel names")
+        if not 0 < self.temperature < math.inf:
+            raise ValueError(f"the temperature must be above 0; got {self.temperature}")
+        if not all(np.isfinite(array).all() for array in (self.scaling, *self.weights.values())):
+            raise ValueError("the weights must be finite")
+        # The file's own size bounds the network that is built to compare shapes with.
+        shape = self.architecture
+        norms = (self.weights.get(f"blocks.{layer}.norm.bias") for layer in range(shape.depth))
+        if not all(norm is not None and norm.shape == (shape.width,) for norm in norms):
+            raise ValueError(f"the weights are not those of {shape.depth} blocks of {shape.width}")
+
+    def network(self) -> TrustGatedSSM:
+        """Return the network, once each weight's shape is checked."""
+        with torch.device("meta"):
+            network = self.architecture.build(self.scaling.shape[1], len(self.classes))
+        try:
+            weights = {name: torch.tensor(array) for name, array in self.weights.items()}
+            network.load_state_dict(weights, assign=True)
+        except RuntimeError as error:
+            raise ValueError(f"the weights do not fit the architecture: {error}") from error
+        if not ((network.floors > 0) & (network.floors <= 1)).all():
+            raise ValueError("the gates' floors must be above 0 and at most 1")
+        return network

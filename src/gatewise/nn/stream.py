@@ -1,0 +1,79 @@
+"""Classifying a live stream, a frame at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from gatewise.nn.cpu import step as numba_kernels
+from gatewise.nn.model import TrustGatedSSM
+from gatewise.nn.plan import lay_out
+from gatewise.nn.sequences import pick_columns
+from gatewise.stats.arrays import Floats
+
+
+class Stream:
+    """One live stream, in constant memory. `SequenceClassifier.stream` makes it.
+
+    Up to `horizon` frames, `step` returns what `predict_proba` gives for all frames so far.
+    After that, older frames fade from the average with a time constant of `horizon` frames.
+    It runs on the CPU, on its own copy of the weights. Give each source of frames its own stream.
+    """
+
+    def __init__(
+        self,
+        network: TrustGatedSSM,
+        scaling: Floats,
+        names: list[str] | None,
+        temperature: float,
+        horizon: float,
+    ) -> None:
+        self._plan, self._blank = lay_out(network).on_cpu(), network.initial_state(1)
+        self._scaling, self._temperature, self._horizon = scaling, temperature, float(horizon)
+        self._shape, self._classes = (network.channels,), network.classes
+        self._names = names
+        self._work = np.zeros(numba_kernels.working_shape(self._plan), np.float32)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all frames."""
+        self._hidden = self._blank.hidden[0].float().cpu().numpy().copy()
+        self._memory = np.atleast_2d(self._blank.memory[0].float().cpu().numpy()).copy()
+        self._pooled, self._gates = np.zeros(self._classes + 1), np.zeros(4, np.float32)
+
+    def step(self, frame: Any) -> Floats:
+        """Take in one value a channel (NaN if missing), and return the classes' probabilities.
+
+        If the classifier was fitted on data frames, a mapping or series is matched by name.
+        """
+        if self._names and hasattr(frame, "keys"):
+            frame = [frame[key] for key in pick_columns("frame", frame.keys(), self._names)]
+        values = np.ascontiguousarray(frame, np.float64)
+        if values.shape != self._shape:
+            raise ValueError(
+                f"frame must have shape {self._shape}, one value a channel; got {values.shape}."
+            )
+        proba = np.empty(self._classes)
+        numba_kernels.step(
+            self._plan,
+            values,
+            self._scaling,
+            self._hidden,
+            self._pooled,
+            self._memory,
+            self._gates,
+            self._work,
+            self._horizon,
+            self._temperature,
+            proba,
+        )
+        return proba
+
+    @property
+    def trust(self) -> float:
+        """The trust in the latest frame, from 0 to 1."""
+        return float(self._gates[3])
+
+    @property
+    def gates(self) -> Floats:
+        """The latest frame's input, mix and temperature gates."""
+        return self._gates[:3].astype(np.float64)
