@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from benchmarks.harness import RESULTS
+from gatewise.runtime.embedding import MINILM, Embedding
+
 HYPERPARAMETERS = [
     "batch_size",
     "learning_rate",
@@ -28,3 +31,12 @@ def lcbench(data: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     ):
         features = part[HYPERPARAMETERS].to_numpy().astype(np.float64, order="C")
         yield name, features, part["final_val_accuracy"].to_numpy()
+
+
+def banking77(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the questions, their MiniLM embeddings (computed once) and their labels."""
+    table, cache = read(data, "banking77"), RESULTS / "banking77_minilm.npy"
+    if not cache.exists():
+        RESULTS.mkdir(exist_ok=True)
+        np.save(cache, Embedding.open(MINILM).vectors(table["text"].to_list()))
+    return table["text"].to_numpy(), np.load(cache), table["category"].to_numpy()

@@ -6,17 +6,24 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gatewise.io.gwfile import load as load
     from gatewise.io.gwfile import save as save
+    from gatewise.report import plots as plots
+    from gatewise.routing.comparison import compare as compare
     from gatewise.routing.estimators import RoutedClassifier as RoutedClassifier
     from gatewise.routing.estimators import RoutedRegressor as RoutedRegressor
+    from gatewise.routing.ladder import Ladder as Ladder
     from gatewise.routing.monitor import RiskMonitor as RiskMonitor
     from gatewise.routing.monitored import MonitoredRouter as MonitoredRouter
     from gatewise.routing.router import Router as Router
     from gatewise.sets.batch import ConformalSets as ConformalSets
+    from gatewise.sets.frontier import choose_threshold as choose_threshold
+    from gatewise.sets.frontier import frontier as frontier
     from gatewise.sets.online import OnlineSets as OnlineSets
     from gatewise.sets.review import ReviewBudget as ReviewBudget
+    from gatewise.sets.shift import ShiftWeights as ShiftWeights
     from gatewise.stats import metrics as metrics
     from gatewise.stats.certificate import Certificate as Certificate
     from gatewise.stats.certificate import certify as certify
+    from gatewise.stats.feasibility import feasibility as feasibility
     from gatewise.stats.groups import GroupCertificates as GroupCertificates
     from gatewise.stats.groups import certify_groups as certify_groups
     from gatewise.stats.recalibration import recalibrate as recalibrate
@@ -26,6 +33,7 @@ _HOMES = {
     "Certificate": "stats.certificate",
     "ConformalSets": "sets.batch",
     "GroupCertificates": "stats.groups",
+    "Ladder": "routing.ladder",
     "MonitoredRouter": "routing.monitored",
     "OnlineSets": "sets.online",
     "ReviewBudget": "sets.review",
@@ -33,10 +41,16 @@ _HOMES = {
     "RoutedClassifier": "routing.estimators",
     "RoutedRegressor": "routing.estimators",
     "Router": "routing.router",
+    "ShiftWeights": "sets.shift",
     "certify": "stats.certificate",
     "certify_groups": "stats.groups",
+    "choose_threshold": "sets.frontier",
+    "compare": "routing.comparison",
+    "feasibility": "stats.feasibility",
+    "frontier": "sets.frontier",
     "load": "io.gwfile",
     "metrics": "stats.metrics",
+    "plots": "report.plots",
     "recalibrate": "stats.recalibration",
     "save": "io.gwfile",
 }
@@ -47,7 +61,7 @@ def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'gatewise' has no attribute {name!r}")
     home = import_module(f"gatewise.{_HOMES[name]}")
-    value = globals()[name] = home if _HOMES[name].endswith(f".{name}") else getattr(home, name)
+    value = globals()[name] = getattr(home, name, home)  # metrics and plots are modules
     return value
 
 

@@ -17,6 +17,7 @@ _COMMANDS = {
     "demo": "Run certified routing on a bundled data set.",
     "fit": "Train and certify a cheap model and its gate on a table.",
     "predict": "Answer the rows of a table with a fitted model.",
+    "report": "Write an HTML report on a router or set predictor, from test rows.",
     "certify": "Certify a threshold from a file of gate scores and outcomes.",
     "sets": "Turn class probabilities into prediction sets and review decisions.",
     "inspect": "Show what a .gw file holds.",

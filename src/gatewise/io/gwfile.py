@@ -28,6 +28,7 @@ _KINDS = {
     "Router": "gatewise",
     "RoutedRegressor": "gatewise",
     "RoutedClassifier": "gatewise",
+    "Ladder": "gatewise",
     "RiskMonitor": "gatewise",
     "ConformalSets": "gatewise",
     "OnlineSets": "gatewise",
@@ -74,13 +75,12 @@ def save(obj: Storable, path: str | PathLike[str]) -> None:
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-def load(
-    path: str | PathLike[str], *, reference: Any = None, surrogate: Any = None, gate: Any = None
-) -> Any:
+def load(path: str | PathLike[str], **handed_back: Any) -> Any:
     """Read what `save` wrote.
 
     A routed model's file holds the models that the runtime can express. Hand any other back as
     `reference`, `surrogate` or `gate`. Without its reference the model loads for routing only.
+    `embedding` names the folder of an embedding model that has moved.
     """
     manifest, arrays = _read(Path(path))
 
@@ -100,10 +100,10 @@ def load(
         obj = cls.from_state(msgspec.convert(content["state"], cls.state_type, dec_hook=take_back))
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise ValueError(f"{path} is not a valid .gw file: {error}") from error
-    if any(model is not None for model in (reference, surrogate, gate)):
+    if any(model is not None for model in handed_back.values()):
         if not hasattr(obj, "hand_back"):
             raise ValueError(f"{path} holds a {kind}, to which no model can be handed back.")
-        obj.hand_back(reference=reference, surrogate=surrogate, gate=gate)
+        obj.hand_back(**handed_back)
     return obj
 
 

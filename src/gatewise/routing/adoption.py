@@ -69,6 +69,11 @@ def train(template: Any, role: Role, rows: Rows, y: Array, classify: bool, seed:
 
     prepares_itself = any(isinstance(v, Pipeline | ColumnTransformer) for v in params.values())
     prepares_itself |= isinstance(estimator, Pipeline) or _names_categories(params)
+    if rows.schema.only_text and not prepares_itself and _is_sklearn(estimator):
+        raise ValueError(
+            f"A {type(estimator).__name__} cannot read text. Make the {role} a pipeline that begins "
+            "with a vectoriser or a callable, or pass the reference's logged labels as answers=."
+        )
     needs_help = not rows.schema.numeric or bool(rows.schema.gaps.any())
     takes_matrix = is_tree_model(estimator) and not prepares_itself
     if needs_help and not prepares_itself and _is_sklearn(estimator):
@@ -106,6 +111,8 @@ def adopt(
 
 def _compile(source: Foreign, rows: Rows) -> Model:
     schema, inputs = source.schema, source.inputs()
+    if not source.takes_matrix and any(c.limits or c.kind == "text" for c in schema.columns):
+        return source  # the matrix does not hold what the model reads
     columns = plain_columns(len(inputs)) if source.takes_matrix else schema.columns
     columns = columns if source.takes_matrix else [columns[position] for position in inputs]
     program = rewire(import_model(source.estimator, columns), inputs, len(schema.columns))

@@ -3,7 +3,7 @@
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, get_args
 
 import msgspec
@@ -16,9 +16,10 @@ from gatewise.routing.adoption import is_trained
 from gatewise.routing.fingerprints import SeenRows
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
-from gatewise.routing.models import Foreign, Model, Role
+from gatewise.routing.models import Compiled, Foreign, Model, Role
 from gatewise.routing.rule import Baseline, Rule, group_column, groups_of
-from gatewise.routing.storage import RouterState, hand_back, restore
+from gatewise.routing.storage import RouterState, hand_back, relocate_embedding, restore
+from gatewise.routing.text_fitting import EmbeddingSource, most_rows
 from gatewise.runtime.schema import Rows, Schema
 from gatewise.stats.arrays import Array, Bools, Floats, Label
 from gatewise.stats.certificate import check_outcomes
@@ -51,9 +52,12 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
     certify_by: str | int | None
     recalibration: Method | None
     repeats: str
+    text: str | Sequence[str] | None
+    embedding: EmbeddingSource
     random_state: int | None
     verbose: bool
 
+    gate_: Model
     _rule: Rule
     _seen: SeenRows
 
@@ -83,7 +87,7 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
 
     def assess(self, X: Any) -> tuple[Floats, Bools]:
         """Return `score_samples` and `route` from one pass."""
-        chunks = self._fitted().schema_.chunks(X)
+        chunks = self._chunks(X)
         parts = [self._rule.apply(self._raw_scores(rows), rows) for rows in chunks]
         if len(parts) == 1:
             return parts[0]
@@ -121,7 +125,10 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         return "\n".join([features, *models, self.certificate_.describe()])
 
     def hand_back(self, **given: Any) -> None:
-        """After loading, supply a `reference`, `surrogate` or `gate` that the file cannot hold."""
+        """After loading, supply a `reference`, `surrogate` or `gate` that the file cannot hold, or
+        say where its `embedding` model now lies."""
+        if (folder := given.pop("embedding", None)) is not None:
+            relocate_embedding(self._compiled(), folder)
         probes, models = Rows(self.schema_, self._probes), dict(self._models)
         for name, model in given.items():
             if model is not None:
@@ -139,9 +146,9 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         return RouterState(plain, self.schema_, models, self._rule, self._seen, self._probes)
 
     @classmethod
-    def from_state(cls, state: RouterState) -> Self:
+    def from_state(cls, state: RouterState, **params: Any) -> Self:
         models = {role: restore(state.models[role], role, state.schema) for role in cls._roles}
-        self = cls(**{str(role): model for role, model in models.items()} | state.params)
+        self = cls(**{str(role): model for role, model in models.items()} | state.params | params)
         self._set_schema(state.schema)
         self._set_models(models)
         self._rule, self._seen, self._probes = state.rule, state.seen, state.probes
@@ -161,6 +168,10 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep the constructor's arguments as they are, as scikit-learn asks."""
+        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
+
     def _fit(self, data: Data, held_out: Data) -> Self:
         self._check_params()
         intake, rng, report = self._intake(), self._rng(), _reporter(self.verbose)
@@ -176,7 +187,11 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         training = split.training.rows
         if self.certify_by is not None:
             group_column(training.schema, self.certify_by)
-        models = self._learn(split.training, rng, report)
+        if self.embedding is not None and not training.schema.text_positions:
+            raise ValueError("embedding is set, but X has no column of text. Name it with text=.")
+        most = most_rows(training) if training.schema.text_positions else len(training)
+        self._n_calibration = len(split.calibration)
+        models = self._learn(split.training.at_most(most, rng), rng, report)
 
         self.__dict__.pop("_rule", None)  # it was about other models
         self._set_schema(training.schema)
@@ -205,6 +220,7 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         wording |= {"alpha": self.alpha, "delta": self.delta, "population": sample.population}
         rule = Rule.issue(scores, safe, groups, differ, **wording)
         self._rule = msgspec.structs.replace(rule, recalibrator=recalibrator)
+        self.calibration_rows_ = sample.positions
         return self
 
     def _check_params(self) -> None:
@@ -225,10 +241,17 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
     def _set_models(self, models: dict[Role, Model]) -> None:
-        self._models, self.gate_ = models, models["gate"]
+        self._models = models
+        self.__dict__.update({f"{role}_": model for role, model in models.items()})
+
+    def _compiled(self) -> list[Compiled]:
+        return [model for model in self._models.values() if isinstance(model, Compiled)]
+
+    def _chunks(self, X: Any) -> Iterator[Rows]:
+        return self._fitted().schema_.chunks(X)
 
     def _in_chunks(self, X: Any, work: Callable[[Rows], Array]) -> Array:
-        parts = [work(rows) for rows in self._fitted().schema_.chunks(X)]
+        parts = [work(rows) for rows in self._chunks(X)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _fitted(self) -> Self:

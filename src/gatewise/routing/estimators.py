@@ -1,5 +1,6 @@
 """The routed regressor and classifier."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from gatewise.routing.models import Model
 from gatewise.routing.routed import RoutedModel
 from gatewise.routing.task import Loss
+from gatewise.routing.text_fitting import EmbeddingSource
 from gatewise.runtime.schema import Rows
 from gatewise.stats.arrays import Floats
 from gatewise.stats.recalibration import Method
@@ -24,8 +26,9 @@ class RoutedRegressor(RegressorMixin, RoutedModel):  # type: ignore[misc]
         reference: The expensive model: an estimator, trained or not; a callable; or the name of a
             column of X that holds its answers. None is a large random forest.
         tolerance: By how much the surrogate's loss on a row may exceed the reference's.
-        surrogate: "boosted", "tree" (readable) or "linear", distilled from the reference; "cart",
-            a tree on the labels; or your own estimator or callable.
+        surrogate: "boosted", "tree" (readable), "linear" or "kernel", distilled from the reference;
+            "cart", a tree on the labels; or your own estimator or callable. "auto" is boosted for
+            tables, linear for words, and kernel for embeddings.
         loss: A function of (y_true, y_predicted) with one value a row. None is the absolute error.
         gate_reads_surrogate: If False, the gate decides from the input alone.
         synthetic_budget: On how many synthetic rows the reference may be called. None is up to
@@ -50,7 +53,7 @@ class RoutedRegressor(RegressorMixin, RoutedModel):  # type: ignore[misc]
         tolerance: float,
         alpha: float = 0.1,
         delta: float = 0.1,
-        surrogate: Any = "boosted",
+        surrogate: Any = "auto",
         gate: Any = "auto",
         loss: Loss | None = None,
         gate_reads_surrogate: bool = True,
@@ -59,6 +62,8 @@ class RoutedRegressor(RegressorMixin, RoutedModel):  # type: ignore[misc]
         certify_by: str | int | None = None,
         recalibration: Method | None = None,
         repeats: str = "auto",
+        text: str | Sequence[str] | None = None,
+        embedding: EmbeddingSource = None,
         random_state: int | None = 0,
         verbose: bool = False,
     ) -> None:
@@ -85,7 +90,7 @@ class RoutedClassifier(ClassifierMixin, RoutedModel):  # type: ignore[misc]
         tolerance: float = 0.0,
         alpha: float = 0.1,
         delta: float = 0.1,
-        surrogate: Any = "boosted",
+        surrogate: Any = "auto",
         gate: Any = "auto",
         loss: Loss | None = None,
         gate_reads_surrogate: bool = True,
@@ -94,6 +99,8 @@ class RoutedClassifier(ClassifierMixin, RoutedModel):  # type: ignore[misc]
         certify_by: str | int | None = None,
         recalibration: Method | None = None,
         repeats: str = "auto",
+        text: str | Sequence[str] | None = None,
+        embedding: EmbeddingSource = None,
         random_state: int | None = 0,
         verbose: bool = False,
     ) -> None:

@@ -1,16 +1,34 @@
 """Recognising rows by a hash: those that trained the models, and copies of one another."""
 
+from hashlib import blake2b
+
 import msgspec
 import numpy as np
 from scipy.special import bdtrc, betaincinv
 
+from gatewise.runtime.schema import Rows
 from gatewise.stats.arrays import Floats, Ints
 
 MOST_KEPT = 2**18
 
 
-def fingerprint(matrix: Floats) -> Ints:
-    """Hash each row. Values count in float32, so that a trip through a file changes nothing."""
+def fingerprint(rows: Rows) -> Ints:
+    """Hash each row: by its text if it has any, so that copies of a prompt are recognised."""
+    if not rows.schema.text_positions:
+        return _hash_numbers(rows.matrix)
+    digests = [
+        blake2b(text.strip().encode("utf-8", "replace"), digest_size=8).digest()
+        for start in range(0, len(rows), 10_000)
+        for text in rows[start : start + 10_000].texts()
+    ]
+    hashes = np.frombuffer(b"".join(digests), "<i8").astype(np.int64)
+    blank = ~np.nan_to_num(rows.matrix[:, rows.schema.text_positions]).any(axis=1)
+    hashes[blank] = _hash_numbers(rows.matrix[blank])
+    return hashes
+
+
+def _hash_numbers(matrix: Floats) -> Ints:
+    """Values count in float32, so that a trip through a file changes nothing."""
     hashes = np.zeros(len(matrix), np.uint64)
     for column in matrix.T:
         with np.errstate(over="ignore"):
@@ -26,7 +44,7 @@ def has_copies(matrix: Floats, hashes: Ints) -> bool:
     if repeated <= 0.1:
         return False
     shuffled = np.random.default_rng(0).permuted(matrix, axis=0)
-    return repeated > 4 * _share_repeated(fingerprint(shuffled))
+    return repeated > 4 * _share_repeated(_hash_numbers(shuffled))
 
 
 def _share_repeated(hashes: Ints) -> float:

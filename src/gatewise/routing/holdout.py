@@ -18,22 +18,27 @@ DEFAULT_MOST = 20_000
 class Sample:
     """Rows with what is known about them: labels, the reference's answers, and their clusters.
 
-    `population` names what the independent draws are.
+    `positions` are their places in the user's table, and `population` names the independent draws.
     """
 
     rows: Rows
     y: Array | None = None
     answers: Array | None = None
     clusters: Ints | None = None
+    positions: Ints | None = None
     population: str = "rows"
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, positions: Array) -> "Sample":
-        known = self.y, self.answers, self.clusters
-        y, answers, clusters = (None if part is None else part[positions] for part in known)
-        return Sample(self.rows[positions], y, answers, clusters, self.population)
+        known = self.y, self.answers, self.clusters, self.positions
+        y, answers, clusters, places = (None if part is None else part[positions] for part in known)
+        return Sample(self.rows[positions], y, answers, clusters, places, self.population)
+
+    def at_most(self, count: int, rng: np.random.Generator) -> "Sample":
+        """Keep a random `count` of the rows."""
+        return self if len(self) <= count else self[np.sort(rng.permutation(len(self))[:count])]
 
     def one_a_cluster(self, rng: np.random.Generator) -> "Sample":
         """Keep one random row of each cluster, so that the rows are independent."""

@@ -1,6 +1,6 @@
 """From the arguments of `fit` and `calibrate` to samples that cannot void a certificate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,12 +16,13 @@ RECALIBRATION_SHARE = 0.2
 
 
 class Data(NamedTuple):
-    """X, y and groups as the user passed them; `suffix` completes their names in messages."""
+    """The arguments as the user passed them; `suffix` completes their names in messages."""
 
     X: Any
     y: Any
     groups: Any
     suffix: str = ""
+    answers: Any = None
 
 
 class Split(NamedTuple):
@@ -42,13 +43,18 @@ class Intake:
     read_labels: Callable[[str, Any], Array]
     logged: str | None
     repeats: str
+    text: str | Sequence[str] | None
 
     def split(
         self, data: Data, held_out: Data, size: object, validate: bool, rng: np.random.Generator
     ) -> Split:
         """Part the rows, unless the user `held_out` some."""
         self._check_pairing(data, held_out)
-        everything = self.read(Schema.infer(self._features(data.X)), data)
+        text, flat = (
+            [self.text] if isinstance(self.text, str) else self.text,
+            frames.is_flat_text(data.X),
+        )
+        everything = self.read(Schema.infer(self._features(data.X), text, flat), data)
         training, calibration, validation = self._cluster_copies(everything), None, None
         distinct = training is not everything
         if held_out.X is None:
@@ -57,10 +63,12 @@ class Intake:
             training, validation = training.split(RECALIBRATION_SHARE, rng)
 
         # Even the schema is a choice, so it is made again from the training rows alone.
-        schema = Schema.infer(training.rows.table)
+        first = everything.rows.schema
+        text = [first.names[position] for position in first.text_positions]
+        schema = Schema.infer(training.rows.table, text, flat)
         training = _reread(training, schema)
         validation = None if validation is None else _reread(validation, schema)
-        hashes = [fingerprint(part.rows.matrix) for part in (training, validation) if part]
+        hashes = [fingerprint(part.rows) for part in (training, validation) if part]
         seen = SeenRows.of(np.concatenate(hashes), distinct)
         if calibration is None:
             return Split(training, validation, self.fresh(schema, held_out, seen), seen)
@@ -69,7 +77,7 @@ class Intake:
     def fresh(self, schema: Schema, data: Data, seen: SeenRows) -> Sample:
         """Read rows that the user held out, and refuse them if the models trained on them."""
         sample, name = self.read(schema, data), f"X{data.suffix}"
-        hashes = fingerprint(sample.rows.matrix)
+        hashes = fingerprint(sample.rows)
         seen.refuse_overlap(hashes, name)
         if seen.distinct:
             sample = sample[np.flatnonzero(~np.isin(hashes, seen.hashes))]
@@ -79,12 +87,21 @@ class Intake:
 
     def read(self, schema: Schema, data: Data) -> Sample:
         """Check one set of arguments against the schema and against each other."""
-        table, name = frames.as_table(data.X, f"X{data.suffix}"), self.labels_name + data.suffix
+        table = frames.as_table(data.X, f"X{data.suffix}")
         rows = schema.read(table)
-        y = None if data.y is None else self.read_labels(name, data.y)
-        if y is not None and len(y) != len(rows):
-            raise ValueError(f"X{data.suffix} has {len(rows):,} rows, but {name} has {len(y):,}.")
-        sample = Sample(rows, y, self.logged_answers(table))
+
+        def checked(argument: str, values: Any) -> Array | None:
+            name = argument + data.suffix
+            array = None if values is None else self.read_labels(name, values)
+            if array is not None and len(array) != len(rows):
+                raise ValueError(
+                    f"X{data.suffix} has {len(rows):,} rows, but {name} has {len(array):,}."
+                )
+            return array
+
+        y, answers = checked(self.labels_name, data.y), checked("answers", data.answers)
+        answers = self.logged_answers(table) if answers is None else answers
+        sample = Sample(rows, y, answers, positions=np.arange(len(rows)))
         if data.groups is None:
             return sample
         clusters = number_groups(f"groups{data.suffix}", data.groups, len(rows))
@@ -112,11 +129,13 @@ class Intake:
         return table
 
     def _cluster_copies(self, sample: Sample, always: bool = False) -> Sample:
-        matrix = sample.rows.matrix
+        rows = sample.rows
         if sample.clusters is not None or self.repeats == "traffic":
             return sample
-        hashes = fingerprint(matrix)
-        if always or self.repeats == "distinct" or has_copies(matrix, hashes):
+        hashes = fingerprint(rows)
+        if rows.schema.text_positions:
+            return replace(sample, clusters=hashes, population="distinct texts")
+        if always or self.repeats == "distinct" or has_copies(rows.matrix, hashes):
             return replace(sample, clusters=hashes, population="distinct rows")
         return sample
 
@@ -124,6 +143,7 @@ class Intake:
         for name, given, held in (
             (self.labels_name, data.y, held_out.y),
             ("groups", data.groups, held_out.groups),
+            ("answers", data.answers, held_out.answers),
         ):
             if (held is not None) != (given is not None and held_out.X is not None):
                 raise ValueError(f"Pass {name}_cal if, and only if, you pass X_cal and {name}.")

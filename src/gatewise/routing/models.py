@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 
 from gatewise.runtime import frames
-from gatewise.runtime.linear import Linear
 from gatewise.runtime.links import apply_link
+from gatewise.runtime.programs import Program
 from gatewise.runtime.schema import Rows, Schema
-from gatewise.runtime.trees import Trees
+from gatewise.runtime.text import TextFeatures
 from gatewise.stats.arrays import Array, Floats, Label
 
 Role = Literal["reference", "surrogate", "gate"]
@@ -22,7 +22,8 @@ class ModelState(msgspec.Struct, frozen=True, eq=False):
     description: str
     classes: tuple[Label, ...] | None
     takes_matrix: bool
-    program: Trees | Linear | None = None
+    program: Program | None = None
+    text: TextFeatures | None = None
     takes_missing: bool = True
     probed: Floats | None = None
 
@@ -81,11 +82,17 @@ class Compiled(Model):
     """A model that the runtime executes and stores."""
 
     def __init__(
-        self, program: Trees | Linear, *model: Any, takes_missing: bool = True, **more: Any
+        self,
+        program: Program,
+        *model: Any,
+        text: TextFeatures | None = None,
+        takes_missing: bool = True,
+        **more: Any,
     ) -> None:
         super().__init__(*model, **more)
-        self.program, self.takes_missing = program, takes_missing
-        n_outputs = 2 if program.link == "sigmoid" else len(program.base)
+        self.program, self.text, self.takes_missing = program, text, takes_missing
+        self.n_features = len(self.schema.columns) + (0 if text is None else text.n_added)
+        n_outputs = 2 if program.link == "sigmoid" else program.n_outputs
         if n_outputs != (1 if self.classes_ is None else len(self.classes_)):
             raise ValueError(f"The {self.role} has {n_outputs} outputs, which do not fit its task.")
 
@@ -95,8 +102,12 @@ class Compiled(Model):
                 f"The {self.role} cannot take missing values, and column "
                 f"{self.schema.names[gaps.argmax()]!r} has one."
             )
-        raw = self.program.raw(rows.matrix)
+        raw = self.program.raw(self.features(rows))
         return self.answers_from(raw), raw
+
+    def features(self, rows: Rows) -> Floats:
+        """Return the (rows, `n_features`) that the program reads."""
+        return rows.matrix if self.text is None else self.text.extend(rows)
 
     def answers_from(self, raw: Floats) -> Array:
         """Turn the program's raw output into values or classes."""
@@ -109,7 +120,7 @@ class Compiled(Model):
         return apply_link(self.program.link, self.run(rows)[1])
 
     def to_state(self, probes: Rows) -> ModelState:
-        return self._state(program=self.program, takes_missing=self.takes_missing)
+        return self._state(program=self.program, text=self.text, takes_missing=self.takes_missing)
 
 
 class Foreign(Model):
@@ -152,6 +163,7 @@ class Foreign(Model):
         if not len(rows):
             return np.empty(0, np.float64 if self.classes_ is None else self.classes_.dtype)
         table = rows.matrix if self.takes_matrix else frames.take_columns(rows.table, self.inputs())
+        table = rows.texts() if self.schema.flat and not self.takes_matrix else table
         if method == "predict" and hasattr(self.estimator, "inplace_predict"):
             method = "inplace_predict"  # XGBoost's Booster.predict takes no tables
         result = np.asarray(getattr(self.estimator, method, self.estimator)(table))

@@ -42,26 +42,33 @@ class RoutedModel(CertifiedGate):
     gate_reads_surrogate: bool
     synthetic_budget: int | None
 
+    reference_: Model
+    surrogate_: Model
+
     def fit(
         self,
         X: Any,
         y: Any = None,
         *,
         groups: Any = None,
+        answers: Any = None,
         X_cal: Any = None,
         y_cal: Any = None,
         groups_cal: Any = None,
+        answers_cal: Any = None,
     ) -> Self:
         """Train on some rows and certify on the others, or on `X_cal`.
 
         With `y=None` the reference's answer is the truth, which certifies agreement with it. Rows
-        of one of the `groups` stay on one side of the split, and one of them calibrates.
+        of one of the `groups` stay on one side of the split, and one of them calibrates. `answers`
+        are the reference's own, from a log; it is then not called on these rows, and may be None.
         """
-        return self._fit(Data(X, y, groups), Data(X_cal, y_cal, groups_cal, "_cal"))
+        held_out = Data(X_cal, y_cal, groups_cal, "_cal", answers_cal)
+        return self._fit(Data(X, y, groups, "", answers), held_out)
 
-    def calibrate(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
+    def calibrate(self, X: Any, y: Any = None, *, groups: Any = None, answers: Any = None) -> Self:
         """Certify the same models again, on fresh rows, at the current `alpha` and `tolerance`."""
-        return self._calibrate(Data(X, y, groups))
+        return self._calibrate(Data(X, y, groups, "", answers))
 
     def predict(self, X: Any) -> Array:
         """Answer each row with the surrogate if it is routed, and otherwise with the reference."""
@@ -75,7 +82,7 @@ class RoutedModel(CertifiedGate):
         With `escalate=False` the reference is not called, and `prediction` is a masked array.
         """
         logged = self._logged_in(X) if escalate else None
-        chunks = self._fitted().schema_.chunks(X)
+        chunks = self._chunks(X)
         parts = [self._decide(rows, escalate and logged is None) for rows in chunks]
         prediction, routed, score = map(np.concatenate, zip(*parts, strict=True))
         if logged is not None:
@@ -84,20 +91,20 @@ class RoutedModel(CertifiedGate):
             prediction = np.ma.masked_array(prediction, ~routed)
         return Decisions(prediction, routed, score)
 
-    def degradation(self, X: Any, y: Any = None) -> Floats:
+    def degradation(self, X: Any, y: Any = None, *, answers: Any = None) -> Floats:
         """Return the surrogate's loss minus the reference's on each row, routed or not."""
-        sample = self._fitted()._intake().read(self.schema_, Data(X, y, None))
+        sample = self._fitted()._intake().read(self.schema_, Data(X, y, None, "", answers))
         return self._task(sample.y).degradation(sample.y, *self._both_answers(sample))
 
-    def is_safe(self, X: Any, y: Any = None) -> Bools:
+    def is_safe(self, X: Any, y: Any = None, *, answers: Any = None) -> Bools:
         """Tell which rows the surrogate answers within the certified tolerance."""
-        return self.degradation(X, y) <= self.task_.tolerance
+        return self.degradation(X, y, answers=answers) <= self.task_.tolerance
 
     def to_state(self) -> RouterState:
         return msgspec.structs.replace(super().to_state(), task=self.task_)
 
     @classmethod
-    def from_state(cls, state: RouterState) -> Self:
+    def from_state(cls, state: RouterState, **params: Any) -> Self:
         if state.task is None or (state.task.classes is not None) != cls._classify:
             raise ValueError("The task is missing or of another kind.")
         self = super().from_state(state)
@@ -105,10 +112,6 @@ class RoutedModel(CertifiedGate):
         if state.task.classes is not None:
             self.classes_ = np.array(state.task.classes)
         return self
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep the constructor's arguments as they are, as scikit-learn asks."""
-        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
 
     def _decide(self, rows: Rows, escalate: bool) -> tuple[Array, Bools, Floats]:
         raw_scores, answers = self._dispatcher.run(rows)
@@ -135,7 +138,7 @@ class RoutedModel(CertifiedGate):
             return read_answers(name, values, self._classify)
 
         logged = self.reference if isinstance(self.reference, str) else None
-        return Intake("y", read, logged, self.repeats)
+        return Intake("y", read, logged, self.repeats, self.text)
 
     def _task(self, y: Array | None) -> Task:
         if self.loss is None and hasattr(self, "_rule") and self.task_.own_loss:
@@ -156,12 +159,13 @@ class RoutedModel(CertifiedGate):
     def _learn(self, sample: Sample, rng: np.random.Generator, report: Report) -> dict[Role, Model]:
         task = Task(self._classify, self.tolerance, self.loss, sample.y is None)
         choices = self.reference, self.surrogate, self.gate, self.gate_reads_surrogate
-        learner = Learner(*choices, self.synthetic_budget, task, self.alpha, rng, report)
+        learner = Learner(
+            *choices, self.synthetic_budget, self.embedding, task, self.alpha, rng, report
+        )
         return dict(zip(self._roles, learner.learn(sample), strict=True))
 
     def _set_models(self, models: dict[Role, Model]) -> None:
         super()._set_models(models)
-        self.reference_, self.surrogate_ = models["reference"], models["surrogate"]
         self._dispatcher = Dispatcher(self.surrogate_, self.gate_)
 
     def _raw_scores(self, rows: Rows) -> Floats:

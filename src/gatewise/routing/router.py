@@ -1,5 +1,6 @@
 """A gate learned from inputs and outcomes, with its certificate."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +10,10 @@ from gatewise.routing.base import CertifiedGate, Report, Verdict
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.models import Model, Role
+from gatewise.routing.text_fitting import Corpus, EmbeddingSource
 from gatewise.runtime.schema import Rows
 from gatewise.stats.arrays import Floats
-from gatewise.stats.checks import check_flags
+from gatewise.stats.checks import check_flags, check_numbers
 from gatewise.stats.recalibration import Method
 
 
@@ -29,7 +31,10 @@ class Router(CertifiedGate):
         certify_by: A column of X whose groups each get a certificate.
         recalibration: "platt", "temperature", "beta" or "isotonic", to make scores probabilities.
         repeats: Whether copies of a row count once ("distinct") or each time ("traffic"). "auto"
-            counts them once if there are far more than chance would make.
+            counts them once if there are far more than chance would make, and always for text.
+        text: The columns of X that hold running text. None finds them. X may be a list of texts.
+        embedding: "Xenova/all-MiniLM-L6-v2" or a folder, to read text through embeddings rather
+            than hashed words.
         random_state: The seed of the split. Trying several voids the guarantee.
         verbose: Whether to print each stage of `fit`.
 
@@ -50,18 +55,12 @@ class Router(CertifiedGate):
         certify_by: str | int | None = None,
         recalibration: Method | None = None,
         repeats: str = "auto",
+        text: str | Sequence[str] | None = None,
+        embedding: EmbeddingSource = None,
         random_state: int | None = 0,
         verbose: bool = False,
     ) -> None:
-        self.alpha = alpha
-        self.delta = delta
-        self.gate = gate
-        self.calibration_size = calibration_size
-        self.certify_by = certify_by
-        self.recalibration = recalibration
-        self.repeats = repeats
-        self.random_state = random_state
-        self.verbose = verbose
+        self._store(locals())
 
     def fit(
         self,
@@ -69,6 +68,8 @@ class Router(CertifiedGate):
         safe: Any,
         *,
         groups: Any = None,
+        saving: Any = None,
+        hints: Any = None,
         X_cal: Any = None,
         safe_cal: Any = None,
         groups_cal: Any = None,
@@ -77,22 +78,45 @@ class Router(CertifiedGate):
 
         `safe` is True where the cheap model's answer was good enough. Rows of one of the `groups`
         stay on one side of the split, and one of them calibrates.
+
+        Two things that are known only afterwards help a built-in gate. With `saving`, the money
+        that routing each row would have saved, it ranks by risk for the money. `hints` are further
+        outcomes (rows, k), such as each model's own score, that it learns to read from text.
         """
-        data = Data(X, check_flags("safe", safe), groups)
-        return self._fit(data, Data(X_cal, safe_cal, groups_cal, "_cal"))
+        safe = check_flags("safe", safe)
+        if (saving is not None or hints is not None) and not isinstance(self.gate, str):
+            raise ValueError("saving and hints are for the built-in gates, not for your own.")
+        self._saving = None if saving is None else check_numbers("saving", saving, len(safe))
+        self._hints = (
+            None if hints is None else check_numbers("hints", hints, len(safe), table=True)
+        )
+        try:
+            return self._fit(Data(X, safe, groups), Data(X_cal, safe_cal, groups_cal, "_cal"))
+        finally:
+            del self._saving, self._hints
 
     def calibrate(self, X: Any, safe: Any, *, groups: Any = None) -> Self:
         """Certify the same gate again, on fresh rows."""
         return self._calibrate(Data(X, check_flags("safe", safe), groups))
 
     def _intake(self) -> Intake:
-        return Intake("safe", check_flags, None, self.repeats)
+        return Intake("safe", check_flags, None, self.repeats, self.text)
 
     def _learn(self, sample: Sample, rng: np.random.Generator, report: Report) -> dict[Role, Model]:
         assert sample.y is not None
         report(f"Training the gate on {len(sample):,} rows")
-        evidence = gates.Evidence(sample.rows, sample.y, sample.ranks(rng))
-        return {"gate": gates.make_gate(self.gate, evidence, int(rng.integers(2**31)))}
+        reads_text = sample.rows.schema.text_positions and isinstance(self.gate, str)
+        evidence = gates.Evidence(
+            sample.rows,
+            sample.y,
+            sample.ranks(rng),
+            seed=int(rng.integers(2**31)),
+            corpus=Corpus.read(sample.rows, self.embedding) if reads_text else None,
+            hints=None if self._hints is None else self._hints[sample.positions],
+            saving=None if self._saving is None else self._saving[sample.positions],
+            alpha=self.alpha,
+        )
+        return {"gate": gates.make_gate(self.gate, evidence)}
 
     def _raw_scores(self, rows: Rows) -> Floats:
         return gates.score_all(self.gate_, rows)

@@ -1,5 +1,6 @@
 """A router as a .gw file holds it, and the way back for models that it cannot hold."""
 
+from os import PathLike
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ import numpy as np
 from gatewise.routing.fingerprints import SeenRows
 from gatewise.routing.models import Absent, Compiled, Foreign, Model, ModelState, Role, agree
 from gatewise.routing.rule import Rule
+from gatewise.runtime.embedding import Embedding
 from gatewise.runtime.schema import Rows, Schema
 from gatewise.stats.arrays import Floats, Label
 
@@ -21,6 +23,18 @@ class CertifiedTask(msgspec.Struct, frozen=True):
     classes: tuple[Label, ...] | None
 
 
+class RungState(msgspec.Struct, frozen=True, eq=False):
+    model: str
+    gate: ModelState
+    stop: float
+
+
+class LadderState(msgspec.Struct, frozen=True, eq=False):
+    models: tuple[str, ...]
+    confidence: dict[str, str]
+    rungs: tuple[RungState, ...]
+
+
 class RouterState(msgspec.Struct, frozen=True, eq=False):
     """`params` are the constructor's plain arguments; `probes` are synthetic rows."""
 
@@ -31,6 +45,7 @@ class RouterState(msgspec.Struct, frozen=True, eq=False):
     seen: SeenRows
     probes: Floats
     task: CertifiedTask | None = None
+    ladder: LadderState | None = None
 
     def __post_init__(self) -> None:
         if self.probes.shape[1:] != (len(self.schema.columns),) or not self.schema.columns:
@@ -43,7 +58,7 @@ def restore(state: ModelState, role: Role, schema: Schema) -> Model:
     model = (role, schema, state.description, classes, None, state.takes_matrix)
     if state.program is None:
         return Absent(*model, probed=state.probed)
-    return Compiled(state.program, *model, takes_missing=state.takes_missing)
+    return Compiled(state.program, *model, text=state.text, takes_missing=state.takes_missing)
 
 
 def hand_back(stored: Model, given: Any, probes: Rows) -> Model:
@@ -63,3 +78,16 @@ def hand_back(stored: Model, given: Any, probes: Rows) -> Model:
             f"({stored.description}). Hand back that very model, or fit anew."
         )
     return stored if isinstance(stored, Compiled) else model
+
+
+def relocate_embedding(models: list[Compiled], source: str | PathLike[str]) -> None:
+    """Point the models at another copy of their embedding model."""
+    found = Embedding.open(source)
+    readers = [m for m in models if m.text is not None and isinstance(m.text.encoder, Embedding)]
+    if not readers:
+        raise ValueError("This model uses no embedding.")
+    for model in readers:
+        assert model.text is not None
+        if getattr(model.text.encoder, "sha256", None) != found.sha256:
+            raise ValueError(f"The embedding model at {source} is not the one that was certified.")
+        model.text = msgspec.structs.replace(model.text, encoder=found)

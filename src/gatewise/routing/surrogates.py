@@ -13,13 +13,17 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from gatewise.routing.fitting import constant, fit_linear, fit_quietly, observed
 from gatewise.routing.holdout import Sample
+from gatewise.routing.kernel_fitting import fit_kernel
 from gatewise.routing.models import Compiled
 from gatewise.routing.task import Task
-from gatewise.runtime.importing import Program, import_numeric
+from gatewise.routing.text_fitting import Corpus, fit_text_linear
+from gatewise.runtime.importing import import_trees
+from gatewise.runtime.programs import Program
 from gatewise.runtime.schema import Rows
+from gatewise.runtime.text import TextFeatures
 from gatewise.stats.arrays import Array, Floats
 
-KINDS = ("boosted", "tree", "linear", "cart")
+KINDS = ("auto", "boosted", "tree", "linear", "kernel", "cart")
 
 MOST_STEPS = 880
 TREE_LEAVES = 256
@@ -33,31 +37,42 @@ def distil(
     answers: Array,
     task: Task,
     seed: int,
-    most_steps: int = MOST_STEPS,
-    is_enough: Callable[[Compiled], bool] = lambda _: False,
+    most_steps: int,
+    is_enough: Callable[[Compiled], bool],
+    corpus: Corpus | None,
 ) -> Compiled:
     """Fit a surrogate to the reference's `answers`.
 
-    A boosted one grows until a row costs `most_steps`, or until it `is_enough`.
+    A boosted one grows until a row costs `most_steps`, or until it `is_enough`. Given a `corpus`, a
+    linear or kernel one reads the text too.
     """
     classify = task.classify
     classes, target = np.unique(answers, return_inverse=True) if classify else (None, answers)
 
-    def wrap(program: Program, estimator: Any = None) -> Compiled:
-        description = f"{kind}, {program.describe()}"
-        return Compiled(program, "surrogate", rows.schema, description, classes, estimator, True)
+    def wrap(program: Program, estimator: Any = None, text: TextFeatures | None = None) -> Compiled:
+        size = program.describe() if text is None else f"on text of {text.encoder.n_terms:,} terms"
+        model = ("surrogate", rows.schema, f"{kind}, {size}", classes, estimator, True)
+        return Compiled(program, *model, text=text)
 
     matrix = observed(rows.matrix)
     if classes is not None and len(classes) == 1:
         return wrap(constant(1.0, matrix.shape[1]))
+    if kind == "linear" and corpus is not None:
+        text, program = fit_text_linear(rows, corpus, target, classify)
+        return wrap(program, text=text)
+    if kind == "kernel":
+        if corpus is not None:
+            matrix = np.hstack([matrix, corpus.counts, corpus.vectors])
+        kernel = fit_kernel(matrix, target, classify, np.random.default_rng(seed))
+        return wrap(kernel, text=None if corpus is None else TextFeatures(corpus.encoder, None))
     if kind == "linear":
         return wrap(fit_linear(matrix, rows.schema.n_levels, target, classify))
     if kind == "tree":
         tree = _fit_tree(matrix, target, task, seed)
-        return wrap(import_numeric(tree), tree)
+        return wrap(import_trees(tree), tree)
     n_outputs = 1 if classes is None or len(classes) == 2 else len(classes)
     for ensemble in _growing(matrix, target, classify, n_outputs, most_steps, seed):
-        surrogate = wrap(import_numeric(ensemble))
+        surrogate = wrap(import_trees(ensemble))
         if is_enough(surrogate):
             break
     return surrogate
@@ -79,7 +94,7 @@ def fit_cart(sample: Sample, y: Array, task: Task, rng: np.random.Generator) -> 
     tree = tree_type(max_depth=depth, random_state=seed).fit(matrix, target)
     description = f"cart, depth {tree.get_depth()}"
     schema = sample.rows.schema
-    return Compiled(import_numeric(tree), "surrogate", schema, description, classes, tree, True)
+    return Compiled(import_trees(tree), "surrogate", schema, description, classes, tree, True)
 
 
 def _fit_tree(matrix: Floats, target: Array, task: Task, seed: int) -> Any:

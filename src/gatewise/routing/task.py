@@ -1,9 +1,7 @@
 """What counts as a violation: the loss, the tolerance, and the truth that they are measured by."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from gatewise.stats.arrays import Array, Bools, Floats
-from gatewise.stats.checks import is_missing
+from gatewise.stats.checks import check_tolerance, is_missing
 
 Loss = Callable[[Array, Array], Any]
 
@@ -30,12 +28,7 @@ class Task:
     agreement: bool
 
     def __post_init__(self) -> None:
-        tolerance: object = self.tolerance
-        if not isinstance(tolerance, Real) or not math.isfinite(tolerance):
-            raise ValueError(
-                "tolerance must be a finite number: by how much the surrogate's loss on a row may "
-                f"exceed the reference's; got {tolerance!r}."
-            )
+        check_tolerance(self.tolerance)
         if self.loss is not None and not callable(self.loss):
             raise TypeError(
                 f"loss must be a function of (y_true, y_predicted), or None; got {self.loss!r}."

@@ -1,5 +1,6 @@
 """One feature column: what kind of values it holds, and how they become numbers."""
 
+import unicodedata
 from collections import Counter
 from functools import cached_property
 from typing import Any, Literal
@@ -11,31 +12,42 @@ import numpy as np
 from gatewise.stats.arrays import Array, Floats, Label
 from gatewise.stats.checks import is_missing
 
+_FILLER = (
+    "How can I change my order? Please write a short answer and explain why. What is 12 + 30? The "
+    "card was not good, and the price is too high. Thank you, this works very well. Which of the "
+    "following is true of the new account, and when will my money arrive? "
+)
+
 
 class Column(msgspec.Struct, frozen=True, dict=True):
     """Numbers stay as they are, a date becomes seconds since 1970, and a category its position in
-    `levels`. A missing value or an unknown category becomes NaN.
+    `levels`. Text becomes log(1 + its length); models that read more of it do so themselves. A
+    missing value or an unknown category becomes NaN. If training showed −inf or inf, as logs of
+    confidences do, they become the `limits`.
 
     `gaps` says that training rows showed such values, or a category so rare that others like it are
     to be expected. `dtype` is the user's own type, for rebuilding rows as their models expect them.
     """
 
     name: str
-    kind: Literal["number", "date", "category"]
+    kind: Literal["number", "date", "category", "text"]
     gaps: bool = False
     levels: tuple[Label, ...] = ()
     dtype: Literal["float64", "float32", "int64", "bool", "object", "category"] = "float64"
+    limits: tuple[float, float] | None = None
 
     @cached_property
     def codes(self) -> dict[Any, float]:
-        """Each level's code, under the level itself and under its text, as files give it."""
-        as_text = {str(level): float(code) for code, level in enumerate(self.levels)}
-        return as_text | {level: float(code) for code, level in enumerate(self.levels)}
+        """Each level's code, under the level itself and under its text as files give it."""
+        numbered = [(level, float(code)) for code, level in enumerate(self.levels)]
+        return {_level_text(level): code for level, code in numbered} | dict(numbered)
 
     def encode(self, values: Any) -> Array:
         """Turn an array or a series into numbers."""
         if self.kind == "category":
             return self._encode_levels(values)
+        if self.kind == "text":
+            return np.log1p(self._lengths(values))
         series = nw.from_native(values, series_only=True, pass_through=True)
         if isinstance(series, nw.Series) and series.dtype in (nw.Date, nw.Datetime):
             if self.kind != "date":
@@ -43,11 +55,17 @@ class Column(msgspec.Struct, frozen=True, dict=True):
             return _as_floats(self.name, series.dt.timestamp("us").to_native()) / 1e6
         if self.kind == "date" and isinstance(series, nw.Series) and not series.is_null().all():
             raise ValueError(f"Column {self.name!r} must hold dates; got {series.dtype}.")
-        return _as_floats(self.name, values)
+        numbers = _as_floats(self.name, values)
+        if self.limits is None:
+            return numbers
+        return np.nan_to_num(numbers, nan=np.nan, neginf=self.limits[0], posinf=self.limits[1])
 
     def decode(self, encoded: Floats) -> Array:
-        """Turn numbers back into values. A missing category is None."""
+        """Turn numbers back into values. A missing category is None, and text is made up."""
         missing = np.isnan(encoded)
+        if self.kind == "text":
+            lengths = np.expm1(np.nan_to_num(encoded)).round().clip(0, 2000).astype(int)
+            return np.array([(_FILLER * 9)[n % 200 :][:n] for n in lengths], dtype=object)
         if self.kind == "category":
             levels = np.array([*self.levels, None], dtype=object)
             return np.asarray(levels[np.where(missing, -1, encoded).astype(int)])
@@ -55,6 +73,16 @@ class Column(msgspec.Struct, frozen=True, dict=True):
             return (encoded * 1e6).round().astype("datetime64[us]")
         whole = self.dtype in ("int64", "bool")
         return encoded if whole and missing.any() else encoded.astype(self.dtype)
+
+    def _lengths(self, values: Any) -> Array:
+        if nw.dependencies.is_polars_series(values) and str(values.dtype) == "String":
+            return np.asarray(values.str.len_chars().to_numpy(), dtype=np.float64)
+        lengths = np.empty(len(values))
+        for row, cell in enumerate(as_list(values)):
+            if not isinstance(cell, str) and not is_missing(cell):
+                raise ValueError(f"Column {self.name!r} must hold text; got {cell!r}.")
+            lengths[row] = len(cell) if isinstance(cell, str) else np.nan
+        return lengths
 
     def _encode_levels(self, values: Any) -> Floats:
         if len(values) > 500 and nw.dependencies.is_pandas_series(values):
@@ -65,7 +93,7 @@ class Column(msgspec.Struct, frozen=True, dict=True):
             codes = self._look_up(distinct.to_list())
             coded = values.replace_strict(distinct, codes, default=None)
             return np.asarray(coded.to_numpy(), dtype=np.float64)
-        return self._look_up(_as_list(values))
+        return self._look_up(as_list(values))
 
     def _look_up(self, values: list[Any]) -> Floats:
         codes = self.codes
@@ -73,8 +101,22 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         return np.fromiter(found, np.float64, len(values))
 
 
-def infer_column(name: str, values: Any) -> Column:
+def is_prose(values: Any) -> bool:
+    """Tell whether a column holds running text: long strings, or varied ones of several words."""
+    if np.asarray(values[:0]).dtype.kind not in "OUT":
+        return False
+    sample = [cell for cell in as_list(values[:: len(values) // 2000 + 1]) if isinstance(cell, str)]
+    if not sample:
+        return False
+    varied = len(set(sample)) > min(200, len(sample) / 2)
+    n_words = np.mean([len(cell.split()) for cell in sample])
+    return bool((varied and n_words >= 3) or np.mean([len(cell) for cell in sample]) >= 100)
+
+
+def infer_column(name: str, values: Any, is_text: bool) -> Column:
     """Describe a column from its training values."""
+    if is_text:
+        return Column(name, "text", bool(np.isnan(Column(name, "text").encode(values)).any()))
     series = nw.from_native(values, series_only=True, pass_through=True)
     dtype = series.dtype if isinstance(series, nw.Series) else None
     if dtype is not None and dtype in (nw.Date, nw.Datetime):
@@ -84,17 +126,18 @@ def infer_column(name: str, values: Any) -> Column:
 
     declared = dtype is not None and dtype in (nw.Categorical, nw.Enum)
     numeric = np.asarray(values[:0]).dtype.kind in "biuf" and not declared
-    cells = [] if numeric else _as_list(values)
+    cells = [] if numeric else as_list(values)
     if declared or any(isinstance(cell, str) for cell in cells):
         return _infer_category(name, values, cells, declared)
 
     numbers = _as_floats(name, values)
+    limits, finite = None, numbers[np.isfinite(numbers)]
     if np.isinf(numbers).any():
-        raise ValueError(f"Column {name!r} holds inf at row {np.isinf(numbers).argmax()}.")
+        limits = float(finite.min(initial=0)) - 1, float(finite.max(initial=0)) + 1
     own = np.asarray(values[:0]).dtype
     stored: Any = {"b": "bool", "i": "int64", "u": "int64"}.get(own.kind, "float64")
     gaps = bool(np.isnan(numbers).any())
-    return Column(name, "number", gaps, dtype="float32" if own == np.float32 else stored)
+    return Column(name, "number", gaps, (), "float32" if own == np.float32 else stored, limits)
 
 
 def _infer_category(name: str, values: Any, cells: list[Any], declared: bool) -> Column:
@@ -112,10 +155,12 @@ def _as_label(cell: Any) -> Label:
 
 
 def _level_text(cell: Any) -> str | None:
-    return None if is_missing(cell) else str(cell)
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return None if is_missing(cell) else " ".join(unicodedata.normalize("NFC", str(cell)).split())
 
 
-def _as_list(values: Any) -> list[Any]:
+def as_list(values: Any) -> list[Any]:
     return list(values.tolist() if isinstance(values, np.ndarray) else values.to_list())
 
 

@@ -7,6 +7,7 @@ import narwhals as nw
 import numpy as np
 
 from gatewise.stats.arrays import Array
+from gatewise.stats.checks import is_missing
 
 # A two-dimensional array, a pandas frame or a polars frame.
 Table = Any
@@ -14,6 +15,8 @@ Table = Any
 
 def as_table(X: Any, name: str = "X") -> Table:
     """Return X as a two-dimensional array or a pandas or polars frame, if possible as it is."""
+    if type(X) is list and X and type(X[0]) is str:
+        return np.array(X, dtype=object)[:, None]
     if nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_polars_dataframe(X):
         return X
     if hasattr(X, "toarray"):
@@ -23,6 +26,8 @@ def as_table(X: Any, name: str = "X") -> Table:
         raise TypeError(f"{name} is a lazy frame. Collect it first.")
     if isinstance(frame, nw.DataFrame):
         return frame.to_polars()
+    if is_flat_text(X):
+        return np.array(X, dtype=object)[:, None]
     array = np.asarray(X)
     if array.dtype.kind == "U" and not isinstance(X, np.ndarray):
         array = np.asarray(X, dtype=object)  # keeps the numbers in mixed rows as numbers
@@ -34,6 +39,15 @@ def as_table(X: Any, name: str = "X") -> Table:
             "data with .reshape(1, -1) if it is one row, or .reshape(-1, 1) if it is one column."
         )
     return array
+
+
+def is_flat_text(X: Any) -> bool:
+    """Tell whether X is a plain sequence of texts, which counts as a table of one column."""
+    if isinstance(X, str):
+        raise TypeError("X must be a list of texts, not one text. Pass [text].")
+    if not isinstance(X, list | tuple) and len(getattr(X, "shape", ())) != 1:
+        return False
+    return isinstance(next((cell for cell in X if np.ndim(cell) or not is_missing(cell)), ""), str)
 
 
 def column_names(table: Table) -> list[str] | None:

@@ -15,24 +15,22 @@ from gatewise.runtime.links import Link
 from gatewise.runtime.nodes import Nodes, join, widen_float32
 from gatewise.runtime.trees import Trees
 
-Program = Trees | Linear
-
 
 def is_tree_model(model: Any) -> bool:
     """Tell whether `model` is of a class of trees that can be compiled. Subclasses are not."""
     return _family(model) in _TREE_READERS
 
 
-def import_model(model: Any, columns: Sequence[Column]) -> Program:
+def import_model(model: Any, columns: Sequence[Column]) -> Trees | Linear:
     """Compile a trained model that reads `columns`, or raise NotImplementedError."""
     if is_tree_model(model):
         return _TREE_READERS[_family(model)](model, columns)
     return _read_linear(model, columns)
 
 
-def import_numeric(model: Any) -> Program:
-    """Compile a model that was trained on a matrix of numbers."""
-    return import_model(model, plain_columns(model.n_features_in_))
+def import_trees(model: Any) -> Trees:
+    """Compile trees that were trained on a matrix of numbers."""
+    return _TREE_READERS[_family(model)](model, plain_columns(model.n_features_in_))
 
 
 def plain_columns(n_features: int) -> list[Column]:
@@ -40,7 +38,7 @@ def plain_columns(n_features: int) -> list[Column]:
     return [Column(f"x{position}", "number") for position in range(n_features)]
 
 
-def rewire(program: Program, inputs: Sequence[int], n_features: int) -> Program:
+def rewire(program: Trees | Linear, inputs: Sequence[int], n_features: int) -> Trees | Linear:
     """Return a program for rows of `n_features`, of which its own features are at `inputs`."""
     if isinstance(program, Trees):
         feature = np.array(inputs, np.int32)[program.feature]

@@ -42,6 +42,10 @@ class Linear(msgspec.Struct, frozen=True, eq=False, tag=True):
         """The cost of a row, in the units of `Trees.steps`."""
         return self.n_features * (1 + len(self.base) // 8)
 
+    @property
+    def n_outputs(self) -> int:
+        return len(self.base)
+
     def describe(self) -> str:
         return f"{self.weights.size:,} weights"
 

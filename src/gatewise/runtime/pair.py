@@ -8,7 +8,7 @@ from gatewise.runtime.threads import block_size, for_blocks
 from gatewise.runtime.trees import Trees
 from gatewise.stats.arrays import Bools, Floats
 
-N_CUES = 2
+N_CUES = 3
 
 
 class TreePair:
@@ -37,15 +37,18 @@ class TreePair:
 
 
 @inlined
-def _cues(outputs: Floats) -> tuple[float, float]:
-    """Sum up one row's outputs: a single output and its size, or the top class and its margin."""
+def _cues(outputs: Floats) -> tuple[float, float, float]:
+    """Sum up one row's outputs: the top class, its lead on the next, and its lead on all others
+    together if they are logits. A single output gives itself, and twice its size."""
     if len(outputs) == 1:
-        return outputs[0], abs(outputs[0])
-    top, runner_up = 0, -np.inf
+        return outputs[0], abs(outputs[0]), abs(outputs[0])
+    top, runner_up, others = 0, -np.inf, 0.0
     for output in range(1, len(outputs)):
         runner_up = max(runner_up, min(outputs[output], outputs[top]))
         top = output if outputs[output] > outputs[top] else top
-    return float(top), outputs[top] - runner_up
+    for output in range(len(outputs)):
+        others += np.exp(outputs[output] - runner_up) if output != top else 0.0
+    return float(top), outputs[top] - runner_up, outputs[top] - runner_up - np.log(others)
 
 
 @inlined
@@ -73,7 +76,8 @@ def with_cues(matrix: Floats, outputs: Floats) -> Floats:
     for row in range(n_rows):
         for feature in range(n_features):
             wider[row, feature] = matrix[row, feature]
-        wider[row, n_features], wider[row, n_features + 1] = _cues(outputs[row])
+        for index, cue in enumerate(_cues(outputs[row])):
+            wider[row, n_features + index] = cue
     return wider
 
 
@@ -94,9 +98,8 @@ def _run_pair(
     for row in range(n_rows):
         for output in range(raw.shape[1]):
             raw[row, output] /= surrogate_divisor
-        first, second = _cues(raw[row])
-        set_keys(keys[row], n_features, first)
-        set_keys(keys[row], n_features + 1, second)
+        for index, cue in enumerate(_cues(raw[row])):
+            set_keys(keys[row], n_features + index, cue)
     sum_trees(gate, keys, scores.reshape((n_rows, 1)))
     for row in range(n_rows):
         scores[row] = scores[row] / gate_divisor if _is_scorable(matrix[row], gaps) else np.nan

@@ -1,6 +1,6 @@
 """The feature schema, which turns users' tables into the matrix that compiled models read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 
 from gatewise.runtime import frames
-from gatewise.runtime.columns import Column, infer_column
+from gatewise.runtime.columns import Column, as_list, infer_column, is_prose
 from gatewise.runtime.frames import Table
 from gatewise.stats.arrays import Array, Bools, Floats
 
@@ -18,23 +18,40 @@ CHUNK_CELLS = 2**19
 
 
 class Schema(msgspec.Struct, frozen=True, dict=True):
-    """The columns of the training table. Frames are matched by name and arrays by position."""
+    """The columns of the training table. Frames are matched by name and arrays by position.
+
+    `flat` says that the table came as a plain sequence of texts.
+    """
 
     columns: tuple[Column, ...]
     container: Literal["numpy", "pandas", "polars"]
+    flat: bool = False
 
     @classmethod
-    def infer(cls, table: Table) -> Self:
-        """Describe the columns of the training rows."""
+    def infer(cls, table: Table, text: Sequence[str] | None = None, flat: bool = False) -> Self:
+        """Describe the training rows. `text` names the columns of running text; None finds them."""
         names = frames.column_names(table)
         container: Any = "numpy"
         if names is None:
-            names = [f"x{position}" for position in range(table.shape[1])]
+            names = ["text"] if flat else [f"x{position}" for position in range(table.shape[1])]
         else:
             frames.locate(table, names)
             container = "pandas" if nw.dependencies.is_pandas_dataframe(table) else "polars"
-        columns = (infer_column(n, frames.take_column(table, j)) for j, n in enumerate(names))
-        return cls(tuple(columns), container)
+        if unknown := set(text or ()) - set(names):
+            raise ValueError(f"text must name columns of X; got {min(unknown)!r}.")
+        columns = (
+            infer_column(name, values, flat or (is_prose(values) if text is None else name in text))
+            for name, values in zip(names, _series(table), strict=True)
+        )
+        return cls(tuple(columns), container, flat)
+
+    @cached_property
+    def text_positions(self) -> list[int]:
+        return [position for position, column in enumerate(self.columns) if column.kind == "text"]
+
+    @property
+    def only_text(self) -> bool:
+        return len(self.text_positions) == len(self.columns)
 
     @cached_property
     def names(self) -> list[str]:
@@ -43,7 +60,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def numeric(self) -> bool:
         """Whether every column holds plain numbers."""
-        return all(column.kind == "number" for column in self.columns)
+        return all(column.kind == "number" and not column.limits for column in self.columns)
 
     @cached_property
     def gaps(self) -> Bools:
@@ -124,6 +141,15 @@ class Rows:
     def table(self) -> Table:
         return self.schema.decode(self.matrix) if self.source is None else self.source
 
+    def texts(self) -> list[str]:
+        """Return each row's text. Several columns make a line each, and a missing one is empty."""
+        table = self.table
+        columns = [
+            [c if isinstance(c, str) else "" for c in as_list(frames.take_column(table, position))]
+            for position in self.schema.text_positions
+        ]
+        return columns[0] if len(columns) == 1 else list(map("\n".join, zip(*columns, strict=True)))
+
 
 def _plain_numbers(frame: Table) -> Array | None:
     """Convert a frame in one go. pandas gives objects if a column is of another kind."""
@@ -156,7 +182,7 @@ def _polars_frame(values: dict[Column, Array]) -> Table:
     import polars as pl
 
     def series(column: Column, cells: Array) -> pl.Series:
-        if column.kind != "category":
+        if column.kind not in ("category", "text"):
             return pl.Series(column.name, cells, nan_to_null=True)
         text = pl.Series(column.name, cells.tolist(), pl.String)
         return text.cast(pl.Categorical) if column.dtype == "category" else text

@@ -72,6 +72,10 @@ class Trees(msgspec.Struct, frozen=True, eq=False, dict=True, tag=True):
         """The most splits that a row can pass, summed over the trees: a measure of cost."""
         return int(self.packed[1]["depth"].sum())
 
+    @property
+    def n_outputs(self) -> int:
+        return len(self.base)
+
     def describe(self) -> str:
         n_trees = len(self.roots)
         return f"{n_trees:,} tree{'s' * (n_trees != 1)} with {len(self.leaves):,} leaves"

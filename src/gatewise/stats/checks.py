@@ -1,12 +1,13 @@
 """Checks of arguments. Each error names the argument, the value and what is allowed."""
 
+import math
 from collections.abc import Collection
 from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gatewise.stats.arrays import Bools
+from gatewise.stats.arrays import Bools, Floats
 
 
 def check_rate(name: str, value: object) -> float:
@@ -23,6 +24,16 @@ def check_count(name: str, value: object, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
     return int(value)
+
+
+def check_tolerance(value: object) -> float:
+    """Return `value` as a finite number."""
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(
+            "tolerance must be a finite number: by how much the surrogate may be worse than the "
+            f"reference on a row; got {value!r}."
+        )
+    return float(value)
 
 
 def check_choice(name: str, value: object, allowed: Collection[str]) -> str:
@@ -47,6 +58,20 @@ def check_flags(name: str, values: ArrayLike) -> Bools:
             f"{name} must hold only True/False or 1/0; got {array.item(row)!r} at row {row}."
         )
     return array.astype(bool)
+
+
+def check_numbers(name: str, values: ArrayLike, n_rows: int, table: bool = False) -> Floats:
+    """Return finite numbers: one a row, or with `table` any number a row."""
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
+    if array.shape[:1] != (n_rows,) or array.ndim > 1 + table:
+        raise ValueError(f"{name} must have {n_rows:,} rows, as X has; got shape {array.shape}.")
+    if not np.isfinite(array).all():
+        row = int(np.argwhere(~np.isfinite(array))[0, 0])
+        raise ValueError(f"{name} must be finite; got {array[row]} at row {row}.")
+    return array
 
 
 def is_missing(value: object) -> bool:

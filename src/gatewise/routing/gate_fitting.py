@@ -1,0 +1,109 @@
+"""Training the built-in gates."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression
+
+from gatewise.routing.fitting import constant, fit_linear, fit_quietly, observed
+from gatewise.runtime.importing import import_trees
+from gatewise.runtime.linear import Linear
+from gatewise.runtime.programs import Blend, Priced, Program
+from gatewise.runtime.trees import Trees
+from gatewise.stats.arrays import Array, Floats, Ints
+
+MANY_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A gate's training rows.
+
+    `target` is True/False for safe, or a number that is higher for safer rows. `ranks` number the
+    rows' clusters at random. `saving` is what routing each row would save, if that is known.
+    `spare_steps` allows a larger gate, where the targets are many and free of label noise.
+    """
+
+    matrix: Floats
+    n_levels: list[int]
+    target: Array
+    ranks: Ints
+    seed: int
+    saving: Floats | None = None
+    alpha: float = 0.1
+    spare_steps: int = 0
+
+    def __getitem__(self, rows: Array) -> "Lesson":
+        saving = None if self.saving is None else self.saving[rows]
+        parts = {
+            "matrix": self.matrix[rows],
+            "target": self.target[rows],
+            "ranks": self.ranks[rows],
+        }
+        return replace(self, saving=saving, **parts)  # type: ignore[arg-type]
+
+
+def fit_gate(kind: str, lesson: Lesson) -> Program:
+    """Return a program whose output is higher for rows that are better routed."""
+    safety = _fit_safety(kind, replace(lesson, matrix=observed(lesson.matrix)))
+    if lesson.saving is None:
+        return safety
+    typical = np.abs(lesson.saving).mean() or 1.0
+    log_saving = np.log(np.maximum(lesson.saving / typical, 0.02))
+    saving = fit_linear(lesson.matrix, lesson.n_levels, log_saving, classify=False)
+    return Priced(safety, saving, level=0.8 * lesson.alpha)
+
+
+def out_of_fold(kind: str, lesson: Lesson, n_folds: int = 5) -> Floats:
+    """Return each row's raw score from a gate that was trained without it."""
+    raw, folds = np.zeros(len(lesson.target)), lesson.ranks % n_folds
+    for held in (folds == fold for fold in np.unique(folds)):
+        if not held.all():
+            raw[held] = fit_gate(kind, lesson[~held]).raw(lesson.matrix[held])[:, 0]
+    return raw
+
+
+def _fit_safety(kind: str, lesson: Lesson) -> Trees | Linear | Blend:
+    target, binary = lesson.target, lesson.target.dtype == bool
+    if (target == target[0]).all():
+        odds = (target.sum() + 1) / (len(target) - target.sum() + 1) if binary else 1.0
+        return constant(np.log(odds), lesson.matrix.shape[1], "sigmoid")
+    if kind == "boosted" or (kind == "auto" and (not binary or len(target) >= MANY_ROWS)):
+        return _fit_boosted(lesson)
+    linear = fit_linear(lesson.matrix, lesson.n_levels, target, binary)
+    if kind == "auto":  # on few noisy labels, the two err differently
+        return Blend(_fit_boosted(lesson), linear)
+    return _platt_scaled(linear, lesson) if kind == "platt" else linear
+
+
+def _fit_boosted(lesson: Lesson) -> Trees:
+    n_rows, binary = len(lesson.target), lesson.target.dtype == bool
+    if n_rows < MANY_ROWS:
+        rounds, depth, leaves, rate = 64, 4, int(np.clip(n_rows // 200, 4, 16)), 0.07
+    elif lesson.spare_steps > 300:
+        rounds, depth, leaves, rate = lesson.spare_steps // 8, 8, 128, 0.2
+    else:
+        rounds, depth, leaves, rate = 32, 6, 48, 0.25
+    booster = (HistGradientBoostingClassifier if binary else HistGradientBoostingRegressor)(
+        max_iter=rounds,
+        learning_rate=rate,
+        max_depth=depth,
+        max_leaf_nodes=leaves,
+        min_samples_leaf=int(np.clip(n_rows // 25, 2, 40)),
+        l2_regularization=5.0,
+        early_stopping=False,
+        random_state=lesson.seed,
+    )
+    return import_trees(fit_quietly(booster, lesson.matrix, lesson.target))
+
+
+def _platt_scaled(linear: Linear, lesson: Lesson) -> Linear:
+    """Rescale a logistic regression by a sigmoid fitted to its cross-validated output."""
+    log_odds = out_of_fold("linear", replace(lesson, saving=None))[:, None]
+    sigmoid = fit_quietly(LogisticRegression(C=1e4), log_odds, lesson.target)
+    slope, shift = sigmoid.coef_.item(), sigmoid.intercept_.item()
+    return msgspec.structs.replace(
+        linear, weights=slope * linear.weights, base=slope * linear.base + shift
+    )

@@ -1,0 +1,75 @@
+"""Every kind of model that the runtime executes, and the two that are made of others."""
+
+import msgspec
+import numpy as np
+from scipy.special import expit
+
+from gatewise.runtime.kernel import Kernel
+from gatewise.runtime.linear import Linear
+from gatewise.runtime.links import Link
+from gatewise.runtime.trees import Trees
+from gatewise.stats.arrays import Floats
+
+
+class _Composite(msgspec.Struct, frozen=True, eq=False, tag=True):
+    """Two programs with one output each, on the same features."""
+
+    def __post_init__(self) -> None:
+        first, second = self.parts
+        if first.n_features != second.n_features or (first.n_outputs, second.n_outputs) != (1, 1):
+            raise ValueError("The parts of the gate do not fit together.")
+
+    @property
+    def parts(self) -> tuple["Program", "Program"]:
+        first, second = msgspec.structs.astuple(self)[:2]
+        return first, second
+
+    @property
+    def n_features(self) -> int:
+        return self.parts[0].n_features
+
+    @property
+    def n_outputs(self) -> int:
+        return 1
+
+    @property
+    def steps(self) -> int:
+        return sum(part.steps for part in self.parts)
+
+
+class Blend(_Composite, frozen=True, eq=False):
+    """The mean of the raw outputs of trees and of a linear model."""
+
+    trees: Trees
+    linear: Linear
+    link: Link = "sigmoid"
+
+    def describe(self) -> str:
+        return f"{self.trees.describe()} and {self.linear.describe()}"
+
+    def raw(self, matrix: Floats) -> Floats:
+        return (self.trees.raw(matrix) + self.linear.raw(matrix)) / 2
+
+
+class Priced(_Composite, frozen=True, eq=False):
+    """Ranks rows by risk for the money saved.
+
+    `safety` gives the log-odds that a row is safe, and `saving` the logarithm of what routing it
+    saves. A row riskier than `level` uses up slack that safer rows earn, so those that save most
+    for the slack they use come first.
+    """
+
+    safety: Trees | Linear | Blend
+    saving: Linear
+    level: float
+    link: Link = "identity"
+
+    def describe(self) -> str:
+        return f"{self.safety.describe()}, weighed by the money saved"
+
+    def raw(self, matrix: Floats) -> Floats:
+        slack = self.level - expit(-self.safety.raw(matrix))
+        return np.asarray(slack * np.exp(np.sign(slack) * self.saving.raw(matrix).clip(-5, 5)))
+
+
+Program = Trees | Linear | Kernel | Blend | Priced
