@@ -8,8 +8,10 @@ from pathlib import Path
 from secrets import token_hex
 
 
-def check_destination(path: Path) -> None:
-    """Refuse a path that cannot become a file. Call it before long work."""
+def check_destination(path: Path, *inputs: Path) -> None:
+    """Refuse a path that cannot become a file, or is an input. Call it before long work."""
+    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise ValueError(f"Cannot write {path}: it is also an input. Name another file.")
     if path.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
     if path.exists() and not path.is_file():

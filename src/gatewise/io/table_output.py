@@ -21,11 +21,9 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 def check_output(path: str | PathLike[str], *inputs: str | PathLike[str]) -> None:
     """Refuse a place where a table cannot or must not be written. Call it before long work."""
     path = Path(path)
-    check_destination(path)
+    check_destination(path, *map(Path, inputs))
     if path.suffix.lower() not in _WRITERS:
         raise ValueError(f"Cannot write {path}: its name must end in {', '.join(_WRITERS)}.")
-    if path.exists() and any(Path(other).exists() and path.samefile(other) for other in inputs):
-        raise ValueError(f"Cannot write {path}: it is also an input. Name another file.")
     if not os.access(path.resolve().parent, os.W_OK):
         raise PermissionError(f"Cannot write {path}: its folder is read-only.")
 

@@ -71,8 +71,8 @@ def train(template: Any, role: Role, rows: Rows, y: Array, classify: bool, seed:
     prepares_itself |= isinstance(estimator, Pipeline) or _names_categories(params)
     if rows.schema.only_text and not prepares_itself and _is_sklearn(estimator):
         raise ValueError(
-            f"A {type(estimator).__name__} cannot read text. Make the {role} a pipeline that begins "
-            "with a vectoriser or a callable, or pass the reference's logged labels as answers=."
+            f"A {type(estimator).__name__} cannot read text. Make the {role} a callable, or a "
+            "pipeline that begins with a vectoriser, or pass the reference's labels as answers=."
         )
     needs_help = not rows.schema.numeric or bool(rows.schema.gaps.any())
     takes_matrix = is_tree_model(estimator) and not prepares_itself

@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from gatewise.routing import gates, synthetic
 from gatewise.routing.adoption import is_trained
-from gatewise.routing.fingerprints import SeenRows
+from gatewise.routing.fingerprints import SeenRows, fingerprint
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.models import Compiled, Foreign, Model, Role
@@ -118,6 +118,12 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         """Return True for each row that the surrogate may answer."""
         return self._in_chunks(X, lambda rows: self._rule.apply(self._raw_scores(rows), rows)[1])
 
+    def check_unseen(self, X: Any) -> None:
+        """Raise if X holds more of the training or calibration rows than fresh rows would."""
+        hashes = self._in_chunks(X, fingerprint)
+        self._seen.refuse_overlap(hashes, "these rows", "trained")
+        self._calibrated.refuse_overlap(hashes, "these rows", "calibrated")
+
     def describe(self) -> str:
         """Return the features, the models and the certificate in a few lines."""
         features = f"Features: {', '.join(self._fitted().schema_.names)}"
@@ -143,7 +149,9 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         plain: Any = {k: v for k, v in params.items() if isinstance(v, Label | np.number | None)}
         probes = Rows(self.schema_, self._probes)
         models = {role: model.to_state(probes) for role, model in self._models.items()}
-        return RouterState(plain, self.schema_, models, self._rule, self._seen, self._probes)
+        return RouterState(
+            plain, self.schema_, models, self._rule, self._seen, self._calibrated, self._probes
+        )
 
     @classmethod
     def from_state(cls, state: RouterState, **params: Any) -> Self:
@@ -152,6 +160,7 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         self._set_schema(state.schema)
         self._set_models(models)
         self._rule, self._seen, self._probes = state.rule, state.seen, state.probes
+        self._calibrated = state.calibrated
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -220,6 +229,7 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         wording |= {"alpha": self.alpha, "delta": self.delta, "population": sample.population}
         rule = Rule.issue(scores, safe, groups, differ, **wording)
         self._rule = msgspec.structs.replace(rule, recalibrator=recalibrator)
+        self._calibrated = SeenRows.of(fingerprint(sample.rows), distinct=False)
         self.calibration_rows_ = sample.positions
         return self
 

@@ -70,13 +70,13 @@ class SeenRows(msgspec.Struct, frozen=True, eq=False):
         bound = betaincinv(share * trials + 1, max((1 - share) * trials, 1e-9), 1 - 1e-3)
         return cls(kept, float(bound), distinct)
 
-    def refuse_overlap(self, hashes: Ints, name: str) -> None:
-        """Raise if more of these rows are training rows than chance allows."""
+    def refuse_overlap(self, hashes: Ints, name: str, use: str) -> None:
+        """Raise if more of these rows are among ours than chance allows."""
         if len(self.hashes) == MOST_KEPT:
             hashes = hashes[hashes <= self.hashes[-1]]
         n_seen = int(np.isin(hashes, self.hashes).sum())
         if n_seen and bdtrc(n_seen - 1, len(hashes), self.chance) < 1e-3:
             raise ValueError(
-                f"{n_seen / len(hashes):.0%} of {name} are rows that fit trained on, which would "
-                "void the certificate. Use rows that the models have never seen."
+                f"{n_seen / len(hashes):.0%} of {name} are rows that the router was {use} on, so "
+                "they would make it look safer than it is. Use rows that it has never seen."
             )

@@ -78,7 +78,7 @@ class Intake:
         """Read rows that the user held out, and refuse them if the models trained on them."""
         sample, name = self.read(schema, data), f"X{data.suffix}"
         hashes = fingerprint(sample.rows)
-        seen.refuse_overlap(hashes, name)
+        seen.refuse_overlap(hashes, name, "trained")
         if seen.distinct:
             sample = sample[np.flatnonzero(~np.isin(hashes, seen.hashes))]
         if not len(sample):
@@ -105,7 +105,7 @@ class Intake:
         if data.groups is None:
             return sample
         clusters = number_groups(f"groups{data.suffix}", data.groups, len(rows))
-        return replace(sample, clusters=clusters, population="groups (one row of each)")
+        return replace(sample, clusters=clusters, population="rows from distinct groups")
 
     def logged_answers(self, table: frames.Table) -> Array | None:
         """Return the reference's answers, if the table is meant to hold them."""

@@ -35,6 +35,25 @@ class Rung(NamedTuple):
     confidence: str | None
 
 
+def check_models(models: Sequence[str]) -> list[str]:
+    """Return the models' names as a list."""
+    if isinstance(models, str) or not 2 <= len(set(models)) == len(models) <= MOST_MODELS:
+        raise ValueError(f"models must be 2 to {MOST_MODELS} different names; got {models!r}.")
+    return list(models)
+
+
+def safe_by_quality(quality: Floats, tolerance: float) -> Bools:
+    """Tell where each cheap model is safe, from (rows, models) that end with the reference."""
+    if check_tolerance(tolerance) >= np.ptp(quality) > 0:
+        raise ValueError(f"tolerance={tolerance:g} spans all qualities, and so allows anything.")
+    return _shortfall(quality) <= tolerance
+
+
+def _shortfall(quality: Floats) -> Floats:
+    """Rounding keeps scores such as 0.8 and 0.7 within a tolerance of 0.1."""
+    return (quality[:, -1:] - quality[:, :-1]).round(12)
+
+
 class Ladder(CertifiedGate):
     """Picks from a log the cheapest sequence of models to try, and certifies it.
 
@@ -169,6 +188,11 @@ class Ladder(CertifiedGate):
         return self
 
     @property
+    def unused_columns(self) -> set[str]:
+        """The confidence columns of models that were not chosen, which new rows may lack."""
+        return set(self._confidence.values()) - {rung.confidence or "" for rung in self.rungs_}
+
+    @property
     def _confidence(self) -> dict[str, str]:
         return dict(self.confidence or {})
 
@@ -179,9 +203,7 @@ class Ladder(CertifiedGate):
     def _check_params(self) -> None:
         super()._check_params()
         check_tolerance(self.tolerance)
-        models = self.models
-        if isinstance(models, str) or not 2 <= len(set(models)) == len(models) <= MOST_MODELS:
-            raise ValueError(f"models must be 2 to {MOST_MODELS} different names; got {models!r}.")
+        models = check_models(self.models)
         for model in self._confidence:
             check_choice("Each key of confidence", model, models[:-1])
 
@@ -207,11 +229,7 @@ class Ladder(CertifiedGate):
     def _learn(self, sample: Sample, rng: np.random.Generator, report: Report) -> dict[Role, Model]:
         assert sample.y is not None
         rows, quality, costs = sample.rows, sample.y, self._costs[sample.positions]
-        if self.tolerance >= np.ptp(quality) > 0:
-            raise ValueError(
-                f"tolerance={self.tolerance:g} spans all qualities, and so allows anything."
-            )
-        safe, ranks = quality[:, -1:] - quality[:, :-1] <= self.tolerance, sample.ranks(rng)
+        safe, ranks = safe_by_quality(quality, self.tolerance), sample.ranks(rng)
         corpus = Corpus.read(rows, self.embedding) if rows.schema.text_positions else None
         tried = rng.permutation(len(rows))[:MOST_SEARCH_ROWS]
         lessons, scores = [], []
@@ -268,9 +286,9 @@ class Ladder(CertifiedGate):
 
     def _completed(self, X: Any) -> Any:
         """Add the confidence columns of models that the ladder does not use, if X lacks them."""
-        table, used = frames.as_table(X), {rung.confidence for rung in self.rungs_}
+        table = frames.as_table(X)
         names = frames.column_names(table)
-        lacking = set(self._confidence.values()) - used - set(names or ())
+        lacking = self.unused_columns - set(names or ())
         if names is None or not lacking:
             return table
         return nw.from_native(table).with_columns(**dict.fromkeys(lacking, nw.lit(0.0))).to_native()
@@ -280,7 +298,7 @@ class Ladder(CertifiedGate):
 
     def _is_safe(self, rung: Ints, quality: Floats) -> Bools:
         chosen = np.array(self._positions([each.model for each in self.rungs_]))[rung]
-        return np.asarray(quality[:, -1] - quality[np.arange(len(rung)), chosen] <= self.tolerance)
+        return np.asarray((_shortfall(quality) <= self.tolerance)[np.arange(len(rung)), chosen])
 
     def _judge(self, sample: Sample) -> Verdict:
         assert sample.y is not None

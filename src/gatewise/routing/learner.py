@@ -105,7 +105,7 @@ class Learner:
 
     def _surrogate(self, teacher: Teacher, corpus: Corpus | None) -> Model:
         real, lessons, classify = teacher.real, teacher.lessons, self.task.classify
-        assert real.answers is not None and lessons.answers is not None
+        assert real.answers is not None
         rows, truth = real.rows, real.answers if real.y is None else real.y
         if is_trained(self.surrogate):
             return adopt(self.surrogate, "surrogate", rows, np.unique(truth) if classify else None)
@@ -123,6 +123,7 @@ class Learner:
             safe = self.task.safe(None, exam.answers, surrogate.answers(exam.rows))
             return bool(1 - safe.mean() < min(0.01, self.alpha / 5))
 
+        assert lessons.answers is not None
         rows = Rows(rows.schema, np.vstack([rows.matrix, lessons.rows.matrix]))
         answers = np.concatenate([real.answers, lessons.answers])
         limits = teacher.most_steps, is_enough

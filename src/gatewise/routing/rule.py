@@ -18,7 +18,7 @@ class Baseline(msgspec.Struct, frozen=True, eq=False):
     """What traffic looked like at calibration, for a monitor that has no labels.
 
     `score_quantiles` are the 99 percentiles, with NaN as −inf. `disagreement` counts those of the
-    `n_routed` rows on which surrogate and reference differed beyond the tolerance, if that is known.
+    `n_routed` rows on which surrogate and reference differed beyond the tolerance, if known.
     """
 
     score_quantiles: Floats

@@ -36,13 +36,15 @@ class LadderState(msgspec.Struct, frozen=True, eq=False):
 
 
 class RouterState(msgspec.Struct, frozen=True, eq=False):
-    """`params` are the constructor's plain arguments; `probes` are synthetic rows."""
+    """`params` are the constructor's plain arguments; `probes` are synthetic rows; `seen` and
+    `calibrated` recognise the training and calibration rows."""
 
     params: dict[str, Label | None]
     schema: Schema
     models: dict[Role, ModelState]
     rule: Rule
     seen: SeenRows
+    calibrated: SeenRows
     probes: Floats
     task: CertifiedTask | None = None
     ladder: LadderState | None = None

@@ -52,7 +52,7 @@ def most_rows(rows: Rows) -> int:
 def fit_cues(corpus: Corpus, targets: Floats, ranks: Ints) -> tuple[TextFeatures, Floats]:
     """Regress each of the (rows, k) `targets` on the text, for a second model to read.
 
-    Also return what that adds to the training rows. Their cues are out of fold, like those of new rows.
+    Also return what that adds to the training rows. Their cues are out of fold, like a new row's.
     """
     targets = (targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-12)
 

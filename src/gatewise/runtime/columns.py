@@ -165,6 +165,8 @@ def as_list(values: Any) -> list[Any]:
 
 
 def _as_floats(name: str, values: Any) -> Array:
+    if nw.dependencies.is_polars_series(values) and str(values.dtype) == "Boolean":
+        values = values.cast(float)  # with a null in it, NumPy would get slow objects
     array = np.asarray(values)
     if array.dtype.kind in "biuf":
         return array.astype(np.float64, copy=False)

@@ -63,8 +63,8 @@ class Certificate:
             return "Nothing is certified, so every row goes to the reference."
         return (
             f"With {percent(1 - self.delta)} confidence, at most {percent(self.alpha)} of routed "
-            f"rows {self.violation}, provided that new {self.population} and the "
-            f"{self.n_calibration:,} calibration {self.population} are independent draws from one "
+            f"{self.population} {self.violation}, provided that new ones and the "
+            f"{self.n_calibration:,} used for calibration are independent draws from one "
             "distribution."
         )
 

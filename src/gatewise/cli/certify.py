@@ -1,0 +1,68 @@
+"""`gatewise certify`: a threshold from a file of scores and outcomes."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gatewise.cli.options import TableFlags
+from gatewise.cli.summary import OptionalOutput, Switch, facts, print_json, require_filled
+from gatewise.io import gwfile
+from gatewise.io.atomic import check_destination
+from gatewise.io.tables import Kind, read_table
+from gatewise.stats import certificate
+from gatewise.stats.groups import certify_groups
+
+
+def certify(
+    data: Path,
+    /,
+    *,
+    score: str = "score",
+    safe: str = "safe",
+    alpha: float = 0.1,
+    delta: float = 0.1,
+    certify_by: str | None = None,
+    output: OptionalOutput = None,
+    json: Switch = False,
+    table: TableFlags = None,
+) -> None:
+    """Certify a threshold from a file of gate scores and outcomes.
+
+    Parameters
+    ----------
+    data
+        A table of independent rows that the gate never saw.
+    score
+        The column of the gate's scores; higher is safer, and an empty one is never routed.
+    safe
+        The column that says whether the cheap answer was good enough.
+    alpha
+        The allowed share of unsafe rows among those routed.
+    delta
+        The allowed chance that calibration misleads.
+    certify_by
+        A column whose groups each get a certificate.
+    output
+        A .gw file for the certificate.
+    json
+        Print the result as JSON.
+    """
+    if output is not None:
+        check_destination(output, data)
+    kinds: dict[str, Kind] = {score: "number", safe: "flag"}
+    if certify_by is not None:
+        kinds.setdefault(certify_by, "text")
+    rows = read_table(data, kinds, others="skip", options=table)
+    require_filled(rows, data, [safe])
+    result: Any
+    if certify_by is None:
+        result = certificate.certify(rows[score], rows[safe], alpha=alpha, delta=delta)
+    else:
+        result = certify_groups(rows[score], rows[safe], rows[certify_by], alpha=alpha, delta=delta)
+        result = replace(result, by=certify_by)
+    if output is not None:
+        gwfile.save(result, output)
+    if json:
+        print_json(facts(result))
+    else:
+        print(result)

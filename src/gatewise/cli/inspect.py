@@ -1,0 +1,28 @@
+"""`gatewise inspect`: show what a .gw file holds."""
+
+from pathlib import Path
+
+from gatewise.cli.summary import Switch, facts, print_json
+from gatewise.io import gwfile
+
+
+def inspect(file: Path, /, *, json: Switch = False) -> None:
+    """Show what a .gw file holds.
+
+    Parameters
+    ----------
+    file
+        A .gw file of any kind.
+    json
+        Print it as JSON.
+    """
+    stored = gwfile.load(file)
+    kind, description = type(stored).__name__, stored.describe()
+    if not json:
+        print(f"{kind}\n{description}")
+        return
+    content = {"kind": kind, "description": description}
+    if hasattr(stored, "schema_"):
+        content["features"] = {column.name: column.kind for column in stored.schema_.columns}
+    certificate = getattr(stored, "certificate_", stored)
+    print_json(content | (facts(certificate) if hasattr(certificate, "statement") else {}))
