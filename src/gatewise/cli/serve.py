@@ -1,0 +1,154 @@
+"""`gatewise serve`: a .gw file behind HTTP, with its ledger."""
+
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+
+from gatewise.routing.monitor import PATIENCE
+from gatewise.routing.watch import AUDIT_RATE, MAX_WAIT, WatchSettings
+from gatewise.serve.settings import ChatKind, ChatSettings, Endpoint, Settings, Side, default_ledger
+
+_EXTRA = ("litestar", "uvicorn", "httpx", "prometheus_client")
+
+
+@dataclass(frozen=True)
+class MonitorOptions:
+    """How the guarantee is watched.
+
+    Parameters
+    ----------
+    audit_rate
+        The share of requests that are audited.
+    patience
+        The least mean number of labels before a false alarm.
+    max_wait
+        A label is given up once a request made this many seconds later has its own.
+    recalibration_rows
+        How many audits a recalibration takes; 100/alpha a group if left out.
+    """
+
+    audit_rate: float = AUDIT_RATE
+    patience: float = PATIENCE
+    max_wait: float = MAX_WAIT
+    recalibration_rows: int | None = None
+
+
+@dataclass(frozen=True)
+class ChatOptions:
+    """The upstreams of the chat proxy.
+
+    Parameters
+    ----------
+    surrogate_url
+        The cheap upstream's base URL. Its key comes from GATEWISE_SURROGATE_KEY.
+    surrogate_model
+        The model to ask it for.
+    surrogate_timeout
+        The seconds it may take to answer, or between two parts of a stream.
+    reference_url
+        The expensive upstream's base URL. Its key comes from GATEWISE_REFERENCE_KEY.
+    reference_model
+        The model to ask it for.
+    reference_timeout
+        The seconds it may take to answer, or between two parts of a stream.
+    also_route
+        A kind of request that calibration covered, besides single prompts. May be repeated.
+    """
+
+    surrogate_url: str | None = None
+    surrogate_model: str | None = None
+    surrogate_timeout: float = 60.0
+    reference_url: str | None = None
+    reference_model: str | None = None
+    reference_timeout: float = 600.0
+    also_route: Annotated[tuple[ChatKind, ...], Parameter(negative="")] = ()
+
+    def endpoint(self, side: Side) -> Endpoint:
+        url, model, timeout = (getattr(self, f"{side}_{x}") for x in ("url", "model", "timeout"))
+        if not url or not model:
+            raise ValueError(
+                f"The chat proxy needs --{side}-url and --{side}-model. It has no default upstream."
+            )
+        return Endpoint(side, url, model, timeout, _secret(f"GATEWISE_{side.upper()}_KEY"))
+
+
+_LEDGER = Group("Ledger", sort_key=0.2)
+
+
+def serve(
+    model: Path,
+    /,
+    *,
+    sets: Path | None = None,
+    review_budget: float | None = None,
+    host: str = Settings.host,
+    port: int = Settings.port,
+    max_body: int = Settings.max_body,
+    monitor: Annotated[
+        MonitorOptions | None, Parameter(name="*", group=Group("Monitor", sort_key=0.1))
+    ] = None,
+    ledger: Annotated[Path | None, Parameter(group=_LEDGER)] = None,
+    keep_days: Annotated[float, Parameter(group=_LEDGER)] = Settings.keep_days,
+    keep_rows: Annotated[int, Parameter(group=_LEDGER)] = Settings.keep_rows,
+    store_inputs: Annotated[bool, Parameter(negative="", group=_LEDGER)] = False,
+    chat: Annotated[
+        ChatOptions | None, Parameter(name="*", group=Group("Chat proxy", sort_key=0.3))
+    ] = None,
+) -> None:
+    """Serve a .gw file over HTTP, and keep watch on its guarantee.
+
+    Parameters
+    ----------
+    model
+        A router, a routed model or prediction sets. Replace the file to swap in another.
+    sets
+        A file of prediction sets to serve beside a router.
+    review_budget
+        The share of prediction sets that may go to review, such as 0.05.
+    host
+        The address to listen on. Any but loopback needs a token in GATEWISE_TOKEN.
+    port
+        The port to listen on; 0 takes a free one.
+    max_body
+        The largest request, in bytes.
+    ledger
+        The SQLite file for the state; MODEL with the ending .ledger if left out.
+    keep_days
+        How long the ledger keeps a decision.
+    keep_rows
+        How many decisions it keeps at most.
+    store_inputs
+        Also keep each row or prompt in the ledger.
+    """
+    if missing := [name for name in _EXTRA if find_spec(name) is None]:
+        raise ImportError(f'The server needs {", ".join(missing)}. Run pip install ".[serve]".')
+    from gatewise.serve.run import run
+
+    proxy = None
+    if chat is not None and chat != ChatOptions():
+        proxy = ChatSettings(
+            chat.endpoint("surrogate"), chat.endpoint("reference"), chat.also_route
+        )
+    settings = Settings(
+        files=(model,) if sets is None else (model, sets),
+        ledger=ledger or default_ledger(model),
+        watch=WatchSettings(**vars(monitor or MonitorOptions())),
+        review_budget=review_budget,
+        store_inputs=store_inputs,
+        keep_days=keep_days,
+        keep_rows=keep_rows,
+        host=host,
+        port=port,
+        max_body=max_body,
+        token=_secret("GATEWISE_TOKEN"),
+        chat=proxy,
+    )
+    run(settings)
+
+
+def _secret(variable: str) -> str:
+    return os.environ.get(variable, "").strip()

@@ -1,0 +1,58 @@
+"""Loading a served file, and noticing when another has taken its place."""
+
+from pathlib import Path
+
+import safetensors
+
+from gatewise.io import gwfile
+from gatewise.routing.routed import RoutedModel
+from gatewise.routing.router import Router
+from gatewise.serve.desk import Desk
+from gatewise.serve.router_desk import RouterDesk
+from gatewise.serve.sets_desk import SetsDesk
+from gatewise.sets.batch import ConformalSets
+from gatewise.sets.online import OnlineSets
+
+
+class WatchedFile:
+    """`problem` says why what lies at `path` is not in use."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.problem: str | None = None
+        self._seen: tuple[int, ...] | None = None
+
+    def has_changed(self) -> bool:
+        """Tell whether the file differs from the one that `load` last tried."""
+        return self._version() != self._seen
+
+    def load(self) -> Desk:
+        """Read the file. Its checksum is of the content, so saving it again changes nothing."""
+        self._seen = self._version()
+        obj = gwfile.load(self.path)
+        try:
+            with safetensors.safe_open(self.path, framework="numpy") as container:
+                checksum = (container.metadata() or {}).get("sha256")
+        except safetensors.SafetensorError:
+            checksum = None
+        if checksum is None or self.has_changed():
+            raise ValueError(f"{self.path} changed while it was being read.")
+        if isinstance(obj, Router | RoutedModel):
+            return RouterDesk(checksum, obj)
+        if isinstance(obj, ConformalSets | OnlineSets):
+            return SetsDesk(checksum, obj)
+        raise ValueError(
+            f"{self.path} holds a {type(obj).__name__}. A server takes a Router, RoutedRegressor, "
+            "RoutedClassifier, ConformalSets or OnlineSets."
+        )
+
+    def retry(self) -> None:
+        """Count the file as changed, after a failure that was not its fault."""
+        self._seen = None
+
+    def _version(self) -> tuple[int, ...]:
+        try:
+            facts = self.path.stat()
+        except OSError:
+            return ()
+        return facts.st_ino, facts.st_size, facts.st_mtime_ns

@@ -1,0 +1,267 @@
+"""The SQLite file that holds every decision and all feedback, and checkpoints of the state."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from heapq import merge
+from pathlib import Path
+from typing import NamedTuple
+
+from gatewise.io.atomic import check_destination
+
+SCHEMA_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"gwlg")
+_ROWS_A_STATEMENT = 32
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE models (
+    id INTEGER PRIMARY KEY,
+    checksum TEXT NOT NULL UNIQUE,
+    certificate TEXT NOT NULL,
+    state BLOB,                                -- as it stood after these two:
+    last_decision INTEGER NOT NULL DEFAULT 0,
+    last_feedback INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE decisions (
+    number INTEGER PRIMARY KEY,
+    run INTEGER NOT NULL,                      -- the id is printf('%x-%d', run, number)
+    time REAL NOT NULL,
+    model INTEGER NOT NULL,
+    score REAL,
+    routed INTEGER NOT NULL,
+    detail TEXT,                               -- JSON: an audit, or a set
+    input TEXT,
+    chat TEXT                                  -- why that side answered a chat
+);
+CREATE TABLE feedback (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    decision INTEGER NOT NULL,
+    after_decision INTEGER NOT NULL,
+    time REAL NOT NULL,
+    report TEXT NOT NULL,                      -- JSON: all that is known of the decision by now
+    counted INTEGER NOT NULL
+);
+CREATE INDEX feedback_by_decision ON feedback (decision);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
+"""
+
+
+class Stamp(NamedTuple):
+    """What the next decisions share. `run` is random at each start of the server, so that an id
+    from another ledger, or one that a power cut erased, never names a different decision."""
+
+    first: int
+    run: int
+    time: float
+
+    def ids(self, count: int) -> list[str]:
+        prefix = f"{self.run:x}-"
+        return [f"{prefix}{number}" for number in range(self.first, self.first + count)]
+
+
+class Columns(NamedTuple):
+    """What differs between them, with one value a row. NaN and "" become NULL."""
+
+    score: list[float]
+    routed: list[int]
+    detail: list[str] | None = None
+    input: list[str] | None = None
+    chat: list[str] | None = None
+
+
+class Entry(NamedTuple):
+    """A row of `decisions`."""
+
+    number: int
+    run: int
+    time: float
+    model: int
+    score: float | None
+    routed: int
+    detail: str | None
+    input: str | None
+    chat: str | None
+
+
+class Note(NamedTuple):
+    """Feedback that was counted, with its decision."""
+
+    entry: Entry
+    report: str
+    time: float
+
+
+class Ledger:
+    """One server writes to a ledger, and any number of processes may read it meanwhile."""
+
+    def __init__(self, path: Path, *, write: bool) -> None:
+        self.path, self._durable = path, False
+        self._lock: sqlite3.Connection | None = None
+        if write:
+            check_destination(path)
+        elif not path.is_file():
+            raise FileNotFoundError(f"There is no ledger {path}. Name the server's with --ledger.")
+        if not path.exists():
+            path.touch(mode=0o600)
+        self._db = sqlite3.connect(
+            path, isolation_level=None, check_same_thread=False, cached_statements=256
+        )
+        try:
+            self._open(write)
+        except (sqlite3.Error, ValueError) as error:
+            self.close()
+            raise ValueError(f"The ledger {path} cannot be used: {error}.") from error
+
+    def close(self) -> None:
+        self._db.close()
+        if self._lock is not None:
+            self._lock.close()
+
+    @contextmanager
+    def transaction(self, *, durable: bool = False) -> Iterator[None]:
+        """A commit outlives the process; a `durable` one also outlives a power cut."""
+        if durable != self._durable:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
+        with self._db:
+            self._db.execute("BEGIN")
+            yield
+
+    def touch(self) -> None:
+        """Make the transaction write something, to learn whether it can."""
+        self._db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+    def last_decision(self) -> int:
+        """Return the highest number that was ever given out."""
+        query = """SELECT max(ifnull((SELECT max(number) FROM decisions), 0),
+                              ifnull((SELECT max(last_decision) FROM models), 0))"""
+        return int(self._db.execute(query).fetchone()[0])
+
+    def find_model(self, checksum: str) -> int | None:
+        row = self._db.execute("SELECT id FROM models WHERE checksum = ?", [checksum]).fetchone()
+        return None if row is None else int(row[0])
+
+    def add_model(self, checksum: str, certificate: str) -> int:
+        query = "INSERT INTO models (checksum, certificate) VALUES (?, ?)"
+        return self._db.execute(query, [checksum, certificate]).lastrowid or 0
+
+    def add_decisions(self, stamp: Stamp, model: int, columns: Columns) -> None:
+        """Insert many rows a statement, which takes a third of the time of one row each."""
+        given = [column for column in columns if column is not None]
+        filled, count = tuple(column is not None for column in columns), len(columns.score)
+        for start in range(0, count, _ROWS_A_STATEMENT):
+            end = min(start + _ROWS_A_STATEMENT, count)
+            values: list[object] = [stamp.first + start, stamp.run, stamp.time, model]
+            for column in given:
+                values += column[start:end]
+            self._db.execute(_insertion(end - start, filled), values)
+
+    def escalate(self, number: int, why: str) -> None:
+        """Correct a chat's route, after the surrogate failed."""
+        self._db.execute(
+            "UPDATE decisions SET routed = 0, chat = ? WHERE number = ?", [why, number]
+        )
+
+    def decision(self, number: int) -> Entry | None:
+        row = self._db.execute("SELECT * FROM decisions WHERE number = ?", [number]).fetchone()
+        return None if row is None else Entry(*row)
+
+    def report_on(self, decision: int) -> str | None:
+        """Return all feedback on a decision so far."""
+        query = "SELECT report FROM feedback WHERE decision = ? ORDER BY number DESC LIMIT 1"
+        row = self._db.execute(query, [decision]).fetchone()
+        return None if row is None else str(row[0])
+
+    def add_feedback(self, note: Note, after_decision: int, counted: bool) -> None:
+        values = note.entry.number, after_decision, note.time, note.report, counted
+        self._db.execute("INSERT INTO feedback VALUES (NULL, ?, ?, ?, ?, ?)", values)
+
+    def checkpoint(self, model: int, state: bytes) -> None:
+        """Store a model's state, which must reflect everything in the ledger."""
+        self._db.execute(
+            """UPDATE models SET state = ?, last_decision = ?,
+               last_feedback = ifnull((SELECT max(number) FROM feedback), 0) WHERE id = ?""",
+            [state, self.last_decision(), model],
+        )
+
+    def history(self, model: int) -> tuple[bytes | None, Iterator[Entry | Note]]:
+        """Return a model's last checkpoint, and what has happened to it since, in order."""
+        query = "SELECT state, last_decision, last_feedback FROM models WHERE id = ?"
+        state, last_decision, last_feedback = self._db.execute(query, [model]).fetchone()
+        if state is None:
+            return None, iter(())
+        decisions = self._db.execute(
+            "SELECT * FROM decisions WHERE number > ? AND model = ? ORDER BY number",
+            [last_decision, model],
+        )
+        notes = self._db.execute(
+            """SELECT f.after_decision, f.report, f.time, d.*
+               FROM feedback f CROSS JOIN decisions d ON d.number = f.decision
+               WHERE f.number > ? AND d.model = ? AND f.counted ORDER BY f.number""",
+            [last_feedback, model],
+        )
+        streams: list[Iterable[tuple[int, Entry | Note]]] = [
+            ((row[0], Entry(*row)) for row in decisions),
+            ((row[0], Note(Entry(*row[3:]), row[1], row[2])) for row in notes),
+        ]
+        return state, (event for _, event in merge(*streams, key=lambda pair: pair[0]))
+
+    def overdue(self, before: float, keep_rows: int) -> range:
+        """Return the numbers of the decisions that are past the retention limit."""
+        (first,) = self._db.execute("SELECT min(number) FROM decisions").fetchone()
+        if first is None:
+            return range(0)
+        query = "SELECT number FROM decisions WHERE time >= ? ORDER BY number LIMIT 1"
+        end = self.last_decision() + 1
+        (young,) = self._db.execute(query, [before]).fetchone() or (end,)
+        return range(first, max(young, end - keep_rows))
+
+    def forget(self, below: int) -> None:
+        """Delete the decisions with lower numbers, and their feedback."""
+        self._db.execute("DELETE FROM feedback WHERE decision < ?", [below])
+        self._db.execute("DELETE FROM decisions WHERE number < ?", [below])
+
+    def _open(self, write: bool) -> None:
+        def pragma(statement: str) -> int:
+            return int(self._db.execute(f"PRAGMA {statement}").fetchone()[0])
+
+        is_new = write and not self._db.execute("SELECT 1 FROM sqlite_master").fetchall()
+        if not is_new and pragma("application_id") != _APPLICATION_ID:
+            raise ValueError("it is not a gatewise ledger")
+        if (version := pragma("user_version")) > SCHEMA_VERSION:
+            raise ValueError(f"its version is {version}, which needs a newer gatewise")
+        if not write:
+            return
+        # SQLite's own lock, on a second file, works on every system and dies with the process.
+        lock_path = f"{self.path.resolve()}-lock"
+        self._lock = sqlite3.connect(lock_path, timeout=0, check_same_thread=False)
+        try:
+            self._lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            raise ValueError("another server is using it. Give each its own --ledger") from None
+        self._db.executescript(
+            """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;
+               PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432"""
+        )
+        if is_new:
+            self._db.executescript(_SCHEMA)
+
+
+@cache
+def _insertion(n_rows: int, filled: tuple[bool, ...]) -> str:
+    """The parameters are the four shared values, and then each filled column in turn."""
+    starts = [5 + n_rows * sum(filled[:column]) for column in range(len(filled))]
+    rows = []
+    for row in range(n_rows):
+        cells = (
+            f"nullif(?{start + row}, '')" if is_filled else "NULL"
+            for start, is_filled in zip(starts, filled, strict=True)
+        )
+        rows.append(f"(?1 + {row}, ?2, ?3, ?4, {', '.join(cells)})")
+    return f"INSERT INTO decisions VALUES {', '.join(rows)}"

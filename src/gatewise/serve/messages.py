@@ -1,0 +1,166 @@
+"""The JSON that the server takes and gives."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from gatewise.routing.watch import RouterStatus
+from gatewise.serve.settings import MAX_ROWS
+from gatewise.stats.arrays import Label
+
+T = TypeVar("T")
+
+Cell = Label | None
+Row = dict[str, Cell] | list[Cell] | str
+Probabilities = dict[str, float | None] | list[float | None]
+_BATCH = Meta(max_length=MAX_ROWS)
+
+
+class Refusal(Exception):
+    """A request that gets an error with this HTTP status. A plain ValueError gets 400."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Problem(Struct):
+    message: str
+    type: str
+    param: str | None = None
+    code: str | None = None
+
+
+class Failure(Struct):
+    """Every error, in the shape that OpenAI's clients read."""
+
+    error: Problem
+
+
+def failure(status: int, message: str) -> bytes:
+    """Return the body of an error."""
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return msgspec.json.encode(Failure(Problem(message, kind)))
+
+
+def decode(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
+    """Read a request's body."""
+    try:
+        return decoder.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"The body is not the JSON that this path takes: {error}") from None
+
+
+class RowsRequest(Struct, forbid_unknown_fields=True):
+    """One `row` or several `rows`: each by column name, in column order, or a prompt."""
+
+    row: Row | UnsetType = UNSET
+    rows: Annotated[list[Row], _BATCH] | UnsetType = UNSET
+
+
+class Decision(Struct, gc=False):
+    """`routed`: the surrogate answers. `audit`: feedback is wanted. `score` is null if the gate
+    gave no finite one, and `prediction` if the reference must answer but is not in the file."""
+
+    id: str
+    routed: bool
+    audit: bool
+    score: float | None
+    certificate: str
+    prediction: Cell | UnsetType = UNSET
+
+
+class Decisions(Struct):
+    decisions: list[Decision]
+
+
+class SetRow(Struct, forbid_unknown_fields=True):
+    """`by` and `weight` are for sets that were calibrated with groups or weights."""
+
+    probabilities: Probabilities
+    by: Label | None = None
+    weight: float | None = None
+
+
+class SetsRequest(Struct, forbid_unknown_fields=True):
+    """One `row` or several `rows`: each the probabilities, by class or in class order."""
+
+    row: SetRow | list[float | None] | UnsetType = UNSET
+    rows: Annotated[list[SetRow | list[float | None]], _BATCH] | UnsetType = UNSET
+
+
+class SetDecision(Struct):
+    """`prediction` is the top label. `review`: a person should look; `audit`: drawn at random."""
+
+    id: str
+    set: list[Label]
+    prediction: Cell
+    review: bool
+    audit: bool
+    certificate: str
+
+
+class SetDecisions(Struct):
+    decisions: list[SetDecision]
+
+
+class Feedback(Struct, forbid_unknown_fields=True):
+    """Whether the surrogate's answer was `safe`, or the true `label` and the `reference`'s answer.
+
+    For a chat that the reference answered, `compared` says that the surrogate's answer was seen.
+    """
+
+    id: Annotated[str, Meta(max_length=64)]
+    safe: bool | None = None
+    label: Cell = None
+    reference: Cell = None
+    compared: bool = False
+
+
+FeedbackRequest = Feedback | Annotated[list[Feedback], _BATCH]
+
+
+class Receipt(Struct):
+    """It is on disk: `counted` by the monitor or the sets, only `stored`, or `repeated`."""
+
+    id: str
+    status: Literal["counted", "stored", "repeated"]
+
+
+class SetsStatus(Struct):
+    """`coverage` is weighted by the chance of a label. `level` is the miss rate aimed at now."""
+
+    description: str
+    rows: int
+    labels: int
+    coverage: float | None
+    reviews: int
+    waiting: int
+    level: list[float]
+
+
+class ServedFile(Struct):
+    """`problem` says why a newer file at the same path is not in use."""
+
+    name: str
+    certificate: str
+    problem: str | None
+
+
+class Status(Struct):
+    files: list[ServedFile]
+    router: RouterStatus | None
+    sets: SetsStatus | None
+    ledger_problem: str | None
+
+
+class Health(Struct):
+    status: Literal["ok"]
+
+
+def rows_of(request: RowsRequest | SetsRequest) -> list[Any]:
+    """Return the request's rows, be they one or several."""
+    if (request.row is UNSET) == (request.rows is UNSET):
+        raise ValueError('The body must hold either "row" or "rows".')
+    return [request.row] if request.rows is UNSET else request.rows
