@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gatewise.sets.online import OnlineSets as OnlineSets
     from gatewise.sets.review import ReviewBudget as ReviewBudget
     from gatewise.sets.shift import ShiftWeights as ShiftWeights
+    from gatewise.sets.temperature import OnlineTemperature as OnlineTemperature
     from gatewise.stats import metrics as metrics
     from gatewise.stats.certificate import Certificate as Certificate
     from gatewise.stats.certificate import certify as certify
@@ -36,6 +37,7 @@ _HOMES = {
     "Ladder": "routing.ladder",
     "MonitoredRouter": "routing.monitored",
     "OnlineSets": "sets.online",
+    "OnlineTemperature": "sets.temperature",
     "ReviewBudget": "sets.review",
     "RiskMonitor": "routing.monitor",
     "RoutedClassifier": "routing.estimators",

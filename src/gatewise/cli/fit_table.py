@@ -16,9 +16,7 @@ def fit_table(request: Request, training: Training) -> tuple[RoutedModel, Tables
     target, reference = training.target, training.reference
     labels = [name for name in (target, reference) if name is not None]
     if target == reference:
-        raise ValueError(
-            "--target and --reference must differ. For agreement, drop --target."
-        )
+        raise ValueError("--target and --reference must differ. For agreement, drop --target.")
     kind: Any = "number" if training.task == "regression" else "infer"
     tables = read_tables(request, dict.fromkeys(labels, kind))
     classify = _holds_classes(tables.rows[labels[0]], training.task, request.tolerance)

@@ -32,6 +32,7 @@ _KINDS = {
     "RiskMonitor": "gatewise",
     "ConformalSets": "gatewise",
     "OnlineSets": "gatewise",
+    "OnlineTemperature": "gatewise",
     "ReviewBudget": "gatewise",
     "SequenceClassifier": "gatewise.nn",
 }

@@ -81,7 +81,7 @@ def train(template: Any, role: Role, rows: Rows, y: Array, classify: bool, seed:
         takes_nan = get_tags(estimator).input_tags.allow_nan or not rows.schema.gaps.any()
         if not (is_tree_model(estimator) and takes_nan):
             estimator = make_pipeline(_preparation(rows.schema), estimator)
-    estimator.fit(rows.matrix if takes_matrix else rows.table, y)
+    estimator.fit(rows.matrix if takes_matrix else rows.as_given(), y)
     return adopt(estimator, role, rows, np.unique(y) if classify else None, takes_matrix)
 
 

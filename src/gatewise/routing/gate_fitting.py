@@ -4,17 +4,20 @@ from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
+from scipy.special import ndtri
+from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
 
 from gatewise.routing.fitting import constant, fit_linear, fit_quietly, observed
 from gatewise.runtime.importing import import_trees
 from gatewise.runtime.linear import Linear
-from gatewise.runtime.programs import Blend, Priced, Program
+from gatewise.runtime.programs import Blend, Priced, Program, warp
 from gatewise.runtime.trees import Trees
 from gatewise.stats.arrays import Array, Floats, Ints
 
 MANY_ROWS = 20_000
+N_KNOTS = 33
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ def fit_gate(kind: str, lesson: Lesson) -> Program:
     typical = np.abs(lesson.saving).mean() or 1.0
     log_saving = np.log(np.maximum(lesson.saving / typical, 0.02))
     saving = fit_linear(lesson.matrix, lesson.n_levels, log_saving, classify=False)
-    return Priced(safety, saving, level=0.8 * lesson.alpha)
+    return Priced(safety, saving, level=0.5 * lesson.alpha)
 
 
 def out_of_fold(kind: str, lesson: Lesson, n_folds: int = 5) -> Floats:
@@ -72,10 +75,22 @@ def _fit_safety(kind: str, lesson: Lesson) -> Trees | Linear | Blend:
         return constant(np.log(odds), lesson.matrix.shape[1], "sigmoid")
     if kind == "boosted" or (kind == "auto" and (not binary or len(target) >= MANY_ROWS)):
         return _fit_boosted(lesson)
+    if kind == "auto":
+        return _fit_blend(lesson)
     linear = fit_linear(lesson.matrix, lesson.n_levels, target, binary)
-    if kind == "auto":  # on few noisy labels, the two err differently
-        return Blend(_fit_boosted(lesson), linear)
     return _platt_scaled(linear, lesson) if kind == "platt" else linear
+
+
+def _fit_blend(lesson: Lesson) -> Blend:
+    """On few noisy labels, trees and a linear model err differently. The latter reads each number
+    as a normal score of its rank, so that a skewed one, like a log-confidence, is of use."""
+    shares = np.linspace(0, 1, N_KNOTS)
+    knots = np.ascontiguousarray(np.nanquantile(lesson.matrix, shares, axis=0).T)
+    ranks = (rankdata(knots, axis=1) - 0.5) / N_KNOTS
+    heights = np.ascontiguousarray(ndtri(ranks))
+    warped = warp(lesson.matrix, np.array(lesson.n_levels), knots, heights)
+    linear = fit_linear(warped, lesson.n_levels, lesson.target, classify=True)
+    return Blend(_fit_boosted(lesson), linear, knots, heights)
 
 
 def _fit_boosted(lesson: Lesson) -> Trees:

@@ -10,15 +10,16 @@ import numpy as np
 
 from gatewise.routing import gates
 from gatewise.routing.base import CertifiedGate, Report, Verdict
-from gatewise.routing.gate_fitting import fit_gate, out_of_fold
+from gatewise.routing.gate_fitting import Lesson, fit_gate, out_of_fold
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
-from gatewise.routing.ladder_search import Search, climb, spending
+from gatewise.routing.ladder_search import Plan, Search, climb, spending
 from gatewise.routing.models import Compiled, Model, Role
 from gatewise.routing.storage import LadderState, RouterState, RungState, restore
 from gatewise.routing.text_fitting import Corpus, EmbeddingSource
 from gatewise.runtime import frames
 from gatewise.runtime.schema import Rows
+from gatewise.runtime.text import TextFeatures
 from gatewise.stats.arrays import Array, Bools, Floats, Ints
 from gatewise.stats.checks import check_choice, check_numbers, check_tolerance
 
@@ -232,41 +233,44 @@ class Ladder(CertifiedGate):
         safe, ranks = safe_by_quality(quality, self.tolerance), sample.ranks(rng)
         corpus = Corpus.read(rows, self.embedding) if rows.schema.text_positions else None
         tried = rng.permutation(len(rows))[:MOST_SEARCH_ROWS]
-        lessons, scores = [], []
-        for index, model in enumerate(self.models[:-1]):
-            report(f"Training the gate of {model}")
-            own = self._as_seen_by(self._confidence.get(model), rows)
-            saving = costs[:, -1] - (0 if model in self._confidence else costs[:, index])
-            evidence = gates.Evidence(own, safe[:, index], ranks, int(rng.integers(2**31)), corpus)
-            evidence = replace(
-                evidence, hints=quality[:, [index, -1]], saving=saving, alpha=self.alpha
-            )
-            lessons.append(evidence.lesson())
-            scores.append(out_of_fold("auto", lessons[-1][0][tried]))
+        seed = int(rng.integers(2**31))
 
-        report("Choosing the ladder")
-        runs_first = np.array([model in self._confidence for model in self.models[:-1]])
-        levels = self._n_calibration, self.alpha, self.delta
-        plan = Search(
-            np.column_stack(scores), safe[tried], costs[tried], runs_first, *levels
-        ).best()
-        self.__dict__.pop("_rule", None)  # it was about other rungs
-        self.rungs_ = []
+        def lesson(index: int, after: Sequence[str] = ()) -> tuple[Lesson, TextFeatures | None]:
+            model = self.models[index]
+            saving = costs[:, -1] - (0 if model in self._confidence else costs[:, index])
+            seen, hints = self._after([*after, model], rows), quality[:, [index, -1]]
+            evidence = gates.Evidence(seen, safe[:, index], ranks, seed, corpus, hints)
+            return replace(evidence, saving=saving, alpha=self.alpha).lesson()
+
+        plan = Plan((0,), (-np.inf,))
+        if len(self.models) > 2:
+            report(f"Comparing ladders of {len(self.models) - 1} cheap models")
+            scores = [
+                out_of_fold("auto", lesson(index)[0][tried]) for index in range(safe.shape[1])
+            ]
+            runs_first = np.array([model in self._confidence for model in self.models[:-1]])
+            outcomes = np.column_stack(scores), safe[tried], costs[tried], runs_first
+            plan = Search(*outcomes, self._n_calibration, self.alpha, self.delta).best()
+
+        report("Training the gates")
+        rungs: list[Rung] = []
         for index, stop in zip(*plan, strict=True):
-            model, (lesson, text) = self.models[index], lessons[index]
-            gate = gates.as_gate(fit_gate("auto", lesson), rows.schema, model, text)
-            self.rungs_.append(Rung(model, gate, stop, self._confidence.get(model)))
+            model, (features, text) = self.models[index], lesson(index, [r.model for r in rungs])
+            gate = gates.as_gate(fit_gate("auto", features), rows.schema, model, text)
+            rungs.append(Rung(model, gate, stop, self._confidence.get(model)))
+        self.__dict__.pop("_rule", None)  # it was about other rungs
+        self.rungs_ = rungs
         return {}
 
-    def _as_seen_by(self, confidence: str | None, rows: Rows) -> Rows:
-        """Blank the other models' confidences, which are not known when this gate decides."""
-        hidden = [
-            name in self._confidence.values() and name != confidence for name in rows.schema.names
-        ]
+    def _after(self, asked: Sequence[str], rows: Rows) -> Rows:
+        """Return the rows as known once these models were asked: other confidences are blank."""
+        unknown = set(self._confidence.values()) - {self._confidence.get(m, "") for m in asked}
+        hidden = [name in unknown for name in rows.schema.names]
         return Rows(rows.schema, np.where(hidden, 0.0, rows.matrix), rows.source)
 
     def _score(self, rung: Rung, rows: Rows) -> Floats:
-        return gates.score_all(rung.gate, self._as_seen_by(rung.confidence, rows))
+        names = [each.model for each in self.rungs_]
+        return gates.score_all(rung.gate, self._after(names[: names.index(rung.model) + 1], rows))
 
     def _climb(self, rows: Rows) -> tuple[Ints, Floats]:
         scores = np.column_stack([self._score(rung, rows) for rung in self.rungs_])

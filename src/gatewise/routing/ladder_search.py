@@ -13,7 +13,7 @@ from gatewise.stats.scan import exact_staircase
 
 MOST_RUNGS = 3
 STOP_SHARES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
-LEAST_GAIN = 0.02
+LEAST_GAIN = 0.1  # the best of many estimates looks better than it is, by about this much
 
 
 class Plan(NamedTuple):

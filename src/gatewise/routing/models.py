@@ -6,7 +6,6 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from gatewise.runtime import frames
 from gatewise.runtime.links import apply_link
 from gatewise.runtime.programs import Program
 from gatewise.runtime.schema import Rows, Schema
@@ -162,8 +161,7 @@ class Foreign(Model):
     def _call(self, rows: Rows, method: str) -> Array:
         if not len(rows):
             return np.empty(0, np.float64 if self.classes_ is None else self.classes_.dtype)
-        table = rows.matrix if self.takes_matrix else frames.take_columns(rows.table, self.inputs())
-        table = rows.texts() if self.schema.flat and not self.takes_matrix else table
+        table = rows.matrix if self.takes_matrix else rows.as_given(self.inputs())
         if method == "predict" and hasattr(self.estimator, "inplace_predict"):
             method = "inplace_predict"  # XGBoost's Booster.predict takes no tables
         result = np.asarray(getattr(self.estimator, method, self.estimator)(table))

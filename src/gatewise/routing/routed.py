@@ -12,7 +12,7 @@ from gatewise.routing.dispatch import Dispatcher
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.learner import Learner
-from gatewise.routing.models import Model, Role
+from gatewise.routing.models import Absent, Model, Role
 from gatewise.routing.storage import CertifiedTask, RouterState
 from gatewise.routing.task import Loss, Task, read_answers
 from gatewise.runtime import frames
@@ -207,7 +207,7 @@ class RoutedModel(CertifiedGate):
             return ()
         notes = []
         ours, theirs = (task.losses(sample.y, answers).mean() for answers in (surrogate, reference))
-        came_trained = isinstance(self.reference, str) or is_trained(self.reference)
+        came_trained = isinstance(self.reference_, Absent) or is_trained(self.reference)
         if came_trained and theirs < 0.55 * ours and len(sample) >= 50:
             notes.append(
                 f"The reference's mean error on the calibration rows is {theirs:.3g}, against the "

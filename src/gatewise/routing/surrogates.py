@@ -117,9 +117,9 @@ def _growing(
     if n_outputs > 1 and n_rounds < 20:
         # Boosting spends a tree on each class; the trees of a forest serve all classes at once.
         ensemble = RandomForestClassifier(
-            max_depth=20, min_samples_leaf=3, max_features=0.4, max_samples=min(len(matrix), 50_000)
+            max_depth=20, min_samples_leaf=2, max_samples=min(len(matrix), 50_000)
         )
-        size, largest = "n_estimators", max(most_steps // 40, 4)
+        size, largest = "n_estimators", max(most_steps // 24, 4)
     else:
         booster = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
         ensemble = booster(

@@ -20,6 +20,7 @@ from gatewise.stats.checks import is_missing
 Categories = Mapping[int, Sequence[Any]]
 
 _CATEGORICAL_SPLIT, _LESS_THAN = 2, 2  # treelite's TreeNodeType and Operator
+_LIGHTGBM_ZERO = float(np.float32(1e-35))
 _LINKS: dict[str, Link] = {
     "identity": "identity",
     "exponential": "exp",
@@ -48,7 +49,10 @@ def read_lightgbm(model: Any, columns: Sequence[Column]) -> Trees:
     booster = getattr(model, "booster_", model)
     features = [j for j, column in enumerate(columns) if column.kind == "category"]
     categories = dict(zip(features, booster.pandas_categorical or [], strict=True))
-    return _read(treelite.frontend.from_lightgbm(booster), columns, categories, float32=False)
+    trees = _read(treelite.frontend.from_lightgbm(booster), columns, categories, float32=False)
+    # LightGBM reads tiny values as 0, so one that lies on its threshold below 0 goes right.
+    trees.threshold[trees.threshold == -_LIGHTGBM_ZERO] = np.nextafter(-_LIGHTGBM_ZERO, -np.inf)
+    return trees
 
 
 def read_xgboost(model: Any, columns: Sequence[Column]) -> Trees:

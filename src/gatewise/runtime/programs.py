@@ -4,11 +4,12 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
+from gatewise.runtime.jit import kernel
 from gatewise.runtime.kernel import Kernel
 from gatewise.runtime.linear import Linear
 from gatewise.runtime.links import Link
 from gatewise.runtime.trees import Trees
-from gatewise.stats.arrays import Floats
+from gatewise.stats.arrays import Floats, Ints
 
 
 class _Composite(msgspec.Struct, frozen=True, eq=False, tag=True):
@@ -38,17 +39,30 @@ class _Composite(msgspec.Struct, frozen=True, eq=False, tag=True):
 
 
 class Blend(_Composite, frozen=True, eq=False):
-    """The mean of the raw outputs of trees and of a linear model."""
+    """The mean of the raw outputs of trees, and of a linear model on warped features.
+
+    Feature j is warped by interpolating `heights[j]` over the rising `knots[j]`; categories are not.
+    """
 
     trees: Trees
     linear: Linear
+    knots: Floats
+    heights: Floats
     link: Link = "sigmoid"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        shape = self.knots.shape
+        if shape != self.heights.shape or shape[:-1] != (self.n_features,) or shape[-1] < 2:
+            raise ValueError("The knots do not fit the gate.")
 
     def describe(self) -> str:
         return f"{self.trees.describe()} and {self.linear.describe()}"
 
     def raw(self, matrix: Floats) -> Floats:
-        return (self.trees.raw(matrix) + self.linear.raw(matrix)) / 2
+        from_trees = self.trees.raw(matrix)
+        warped = warp(matrix, self.linear.n_levels, self.knots, self.heights)
+        return (from_trees + self.linear.raw(warped)) / 2
 
 
 class Priced(_Composite, frozen=True, eq=False):
@@ -73,3 +87,23 @@ class Priced(_Composite, frozen=True, eq=False):
 
 
 Program = Trees | Linear | Kernel | Blend | Priced
+
+
+@kernel
+def warp(matrix: Floats, n_levels: Ints, knots: Floats, heights: Floats) -> Floats:
+    """Interpolate each number, holding the end values beyond the knots. NaN stays NaN."""
+    warped = matrix.copy()
+    for row in range(len(matrix)):
+        for feature in range(matrix.shape[1]):
+            value, xs, ys = matrix[row, feature], knots[feature], heights[feature]
+            if n_levels[feature] or np.isnan(value):
+                continue
+            upper = 1
+            while upper < len(xs) - 1 and xs[upper] < value:
+                upper += 1
+            width = xs[upper] - xs[upper - 1]
+            part = (value - xs[upper - 1]) / width if width > 0 else 1.0 * (value > xs[upper])
+            warped[row, feature] = ys[upper - 1] + min(max(part, 0), 1) * (
+                ys[upper] - ys[upper - 1]
+            )
+    return warped

@@ -91,7 +91,10 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         if self.numeric:
             array = table if isinstance(table, np.ndarray) else _plain_numbers(table)
             if array is not None and array.dtype.kind in "biuf":
-                return np.ascontiguousarray(array, np.float64)
+                # Numba would compile each kernel a second time for a read-only array.
+                return np.array(
+                    array, np.float64, order="C", copy=not array.flags.writeable or None
+                )
         matrix = np.empty(table.shape)
         for position, (column, values) in enumerate(zip(self.columns, _series(table), strict=True)):
             matrix[:, position] = column.encode(values)
@@ -140,6 +143,12 @@ class Rows:
     @property
     def table(self) -> Table:
         return self.schema.decode(self.matrix) if self.source is None else self.source
+
+    def as_given(self, positions: Sequence[int] | None = None) -> Any:
+        """Return the rows, or some of their columns, in the form in which the user passes them."""
+        if self.schema.flat:
+            return self.texts()
+        return self.table if positions is None else frames.take_columns(self.table, positions)
 
     def texts(self) -> list[str]:
         """Return each row's text. Several columns make a line each, and a missing one is empty."""
