@@ -6,7 +6,7 @@ from pathlib import Path
 CHECKS = "not_a_server_error,content_type_conformance,response_schema_conformance"
 
 
-def test_schemathesis_finds_no_500(serve, files, upstream_options):
+def test_schemathesis_finds_no_500(serve, files, upstreams, upstream_options):
     server = serve("prompts.gw", "--sets", files / "online.gw", *upstream_options())
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     command += ["--checks", CHECKS, "--phases", "fuzzing", "--max-examples", "15", "--seed", "0"]
@@ -15,7 +15,8 @@ def test_schemathesis_finds_no_500(serve, files, upstream_options):
     run = subprocess.run(command, cwd=files, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
     assert "Tested: 11" in run.stdout, run.stdout
-    assert server.status()["router"]["rows"] > 0
+    assert upstreams[1].seen
+    assert "oneOf" not in server.http.get("/openapi.json").text  # a whole number fits two
 
 
 def test_awkward_bodies_get_a_clear_refusal(serve, files):

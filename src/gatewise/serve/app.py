@@ -22,7 +22,6 @@ from gatewise.serve.chat import Proxy
 from gatewise.serve.messages import (
     Decision,
     Decisions,
-    Failure,
     Feedback,
     FeedbackRequest,
     Health,
@@ -38,6 +37,7 @@ from gatewise.serve.messages import (
     rows_of,
 )
 from gatewise.serve.metrics import registry_of
+from gatewise.serve.openapi import describe_bodies
 from gatewise.serve.service import Service, log
 from gatewise.serve.upkeep import Upkeep
 
@@ -78,7 +78,7 @@ def make_app(service: Service) -> Doorman:
             render_plugins=[JsonRenderPlugin()],
         ),
     )
-    _describe_bodies(app)
+    describe_bodies(app)
     return Doorman(app, settings)
 
 
@@ -174,26 +174,3 @@ def _explain(service: Service, _: AnyRequest, error: Exception) -> Response[byte
     service.counts["errors", str(status)] += 1
     body = failure(status, message)
     return Response(body, status_code=status, media_type=MediaType.JSON, headers=headers)
-
-
-def _describe_bodies(app: Litestar) -> None:
-    """Add the requests' bodies and the shape of errors to the OpenAPI description."""
-    document: Any = app.openapi_schema
-    bodies = {
-        route.path: handler.opt["body"]
-        for route in app.routes
-        for handler in getattr(route, "route_handlers", ())
-        if "body" in handler.opt
-    }
-    (error, *schemas), components = msgspec.json.schema_components(
-        [Failure, *bodies.values()], ref_template="#/components/schemas/{name}"
-    )
-    document.components.schemas.update(components)
-    for path, schema in zip(bodies, schemas, strict=True):
-        content = {MediaType.JSON.value: {"schema": schema}}
-        document.paths[path].post.request_body = {"required": True, "content": content}
-    for item in document.paths.values():
-        responses = (item.post or item.get).responses
-        responses.pop("400", None)
-        content = {MediaType.JSON.value: {"schema": error}}
-        responses["default"] = {"description": "An error.", "content": content}
