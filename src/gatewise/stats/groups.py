@@ -78,7 +78,10 @@ class GroupCertificates(Mapping[Label, Certificate]):
 
     def route(self, scores: ArrayLike, groups: ArrayLike) -> Bools:
         """Return True where the surrogate may answer."""
-        return np.asarray(scores, dtype=np.float64) >= self.cutoffs(groups)
+        values, cutoffs = np.asarray(scores, dtype=np.float64), self.cutoffs(groups)
+        if values.shape != cutoffs.shape:
+            raise ValueError(f"groups has {len(cutoffs):,} values for {values.size:,} scores.")
+        return values >= cutoffs
 
     def describe(self) -> str:
         """Return the statement, then a line for each group."""
@@ -90,8 +93,8 @@ class GroupCertificates(Mapping[Label, Certificate]):
             needed = fewest_rows(self.alpha, self.delta / (len(self) + 1))
             shown = ", ".join(map(repr, self.too_small[:10]))
             lines.append(
-                f"{len(self.too_small):,} groups have fewer than the {needed:,} calibration rows "
-                f"that one more certificate takes, and go to the reference: {shown}"
+                f"Groups with fewer than the {needed:,} calibration rows that one more certificate "
+                f"takes go to the reference ({len(self.too_small):,} in all): {shown}"
                 f"{', ...' if len(self.too_small) > 10 else '.'}"
             )
         return "\n".join([self.statement, *lines, *self.notes])
@@ -114,8 +117,16 @@ def certify_groups(
 ) -> GroupCertificates:
     """Certify a threshold for each group, with `delta` split evenly among them.
 
+    With probability at least 1 − `delta`, every group's routed rows are at most a share `alpha`
+    unsafe. The rows are as for `certify`, and `groups` has one label for each.
+
     Groups too small to be certified take no part of `delta`. That choice reads only the sizes, and
     given the sizes each group's rows are still independent draws.
+
+    >>> groups = ["north"] * 50 + ["south"] * 5
+    >>> certificates = certify_groups([1.0] * 55, [True] * 55, groups)
+    >>> certificates.route([1.0, 1.0, 1.0], ["north", "south", "west"])
+    array([ True, False, False])
     """
     alpha, delta = check_rate("alpha", alpha), check_rate("delta", delta)
     values, flags = check_outcomes(scores, safe)
@@ -124,7 +135,7 @@ def certify_groups(
         raise ValueError(f"groups has {len(labels):,} values for {len(values):,} scores.")
     members: dict[Label, list[int]] = {}
     for row, label in enumerate(labels):
-        if not is_missing(label):
+        if label is not None:
             members.setdefault(label, []).append(row)
     if len(members) > MAX_GROUPS:
         raise ValueError(f"At most {MAX_GROUPS:,} groups can be certified; got {len(members):,}.")
@@ -144,7 +155,12 @@ def certify_groups(
 
 
 def _as_labels(groups: ArrayLike) -> list[Any]:
-    array = np.asarray(groups)
+    """Return labels that a file can hold, and None where one is missing."""
+    array = np.asarray(groups, dtype=object)  # so that NaN among texts does not become "nan"
     if array.ndim != 1:
         raise ValueError(f"groups must have one value a row; got shape {array.shape}.")
-    return list(array.tolist())
+    cells = (cell.item() if isinstance(cell, np.generic) else cell for cell in array.tolist())
+    return [
+        None if is_missing(cell) else cell if isinstance(cell, Label) else str(cell)
+        for cell in cells
+    ]

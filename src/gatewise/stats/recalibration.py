@@ -1,15 +1,15 @@
 """Maps from a gate's score to the probability that a row is safe."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
-from gatewise.stats.arrays import Bools, Floats
+from gatewise.stats.arrays import Bools, Floats, Ints
 from gatewise.stats.certificate import check_outcomes
-from gatewise.stats.checks import check_choice
+from gatewise.stats.checks import check_choice, check_count
 
 Method = Literal["platt", "temperature", "beta", "isotonic"]
 
@@ -63,13 +63,44 @@ def recalibrate(scores: ArrayLike, safe: ArrayLike, method: Method = "platt") ->
         raise ValueError("Recalibration needs at least one row with a finite score.")
     if method == "isotonic":
         return Recalibrator(method, False, 0.0, 1.0, *_fit_isotonic(values, flags))
-    probabilities = bool(values.min() >= 0 and values.max() <= 1)
+    probabilities = are_probabilities(values)
     standardise = not probabilities and method != "temperature"
     centre = float(values.mean()) if standardise else 0.0
-    spread = 1.0 if probabilities else float(values.std()) or 1.0
+    spread = 1.0 if probabilities else float(np.sqrt(np.mean((values - centre) ** 2))) or 1.0
     terms = _terms(method, _log_odds(values, probabilities, centre, spread))
     weights = _fit_logistic(np.column_stack(terms), flags, has_intercept=method != "temperature")
     return Recalibrator(method, probabilities, centre, spread, weights, np.empty(0))
+
+
+class Reliability(NamedTuple):
+    """For each bin that has rows: their mean probability, their safe share and their number."""
+
+    predicted: Floats
+    observed: Floats
+    n_rows: Ints
+
+    @property
+    def ece(self) -> float:
+        """The expected calibration error: the mean distance between the two, over rows."""
+        return float(np.average(np.abs(self.predicted - self.observed), weights=self.n_rows))
+
+
+def reliability(probabilities: ArrayLike, safe: ArrayLike, bins: int = 10) -> Reliability:
+    """Compare probabilities of being safe with outcomes, in equal-width bins. NaN is left out."""
+    values, flags = check_outcomes(probabilities, safe)
+    values, flags = values[~np.isnan(values)], flags[~np.isnan(values)]
+    if not are_probabilities(values):
+        got = f"{values.min():g} to {values.max():g}" if len(values) else "none"
+        raise ValueError(f"probabilities must be from 0 to 1; got {got}. Recalibrate them first.")
+    which = np.ceil(values * check_count("bins", bins, least=1)).clip(min=1)
+    _, which, counts = np.unique(which, return_inverse=True, return_counts=True)
+    predicted, observed = (np.bincount(which, part) / counts for part in (values, flags))
+    return Reliability(predicted, observed, counts)
+
+
+def are_probabilities(scores: Floats) -> bool:
+    """Tell whether there are scores besides NaN, and all of them lie from 0 to 1."""
+    return not (np.isnan(scores).all() or (scores < 0).any() or (scores > 1).any())
 
 
 def _log_odds(values: Floats, probabilities: bool, centre: float, spread: float) -> Floats:

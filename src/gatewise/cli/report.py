@@ -1,0 +1,128 @@
+"""`gatewise report`: one offline HTML page on a router or a set predictor."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import polars as pl
+from cyclopts import Group, Parameter
+
+from gatewise.cli.fit_options import Log
+from gatewise.cli.options import TableFlags
+from gatewise.cli.report_input import Outcomes, read_router_rows
+from gatewise.cli.sets_input import ColumnOptions, ProbabilityTable
+from gatewise.cli.summary import Output, working
+from gatewise.io import gwfile
+from gatewise.report.layout import Page
+from gatewise.report.page import check_report_path, write_report
+from gatewise.routing.base import CertifiedGate
+from gatewise.sets.batch import ConformalSets
+from gatewise.sets.online import OnlineSets
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a review costs, and when labels come.
+
+    Parameters
+    ----------
+    review_cost
+        The cost of one review.
+    error_cost
+        The cost of a wrong label that gets no review.
+    delay
+        For online sets, how many rows later each label comes.
+    """
+
+    review_cost: float = 1.0
+    error_cost: float = 10.0
+    delay: int = 0
+
+
+def _flags(title: str, order: float) -> Parameter:
+    return Parameter(name="*", group=Group(title, sort_key=order))
+
+
+def report(
+    model: Path,
+    data: Path,
+    /,
+    *,
+    output: Output,
+    embedding: Path | None = None,
+    outcomes: Annotated[Outcomes | None, _flags("Routers", 0.1)] = None,
+    log: Annotated[Log | None, _flags("Logs of models, and prices", 0.2)] = None,
+    columns: Annotated[ColumnOptions | None, _flags("Prediction sets", 0.3)] = None,
+    review: Annotated[Review | None, _flags("Review and replay", 0.4)] = None,
+    table: TableFlags = None,
+) -> None:
+    """Write an HTML report on a router or set predictor, from test rows.
+
+    Name the columns as you did for `gatewise fit` or `gatewise sets`. A routed model's two models
+    are called surrogate and reference, in that order.
+
+    Parameters
+    ----------
+    model
+        A .gw file.
+    data
+        Test rows with their outcomes. Rows that trained or calibrated the model are refused.
+    output
+        The .html file to write.
+    embedding
+        The folder of the embedding model, if it has moved since fitting.
+    """
+    check_report_path(output, model, data)
+    loaded = gwfile.load(model, embedding=embedding)
+    files = {"Model file": model, "Test file": data}
+    if isinstance(loaded, CertifiedGate):
+        if columns or review:
+            raise ValueError(f"{model} holds a router, and some of these options are for sets.")
+        arguments, told = read_router_rows(
+            loaded, data, outcomes or Outcomes(), log or Log(), table
+        )
+        with working("Testing"):
+            page = write_report(loaded, path=output, about=files | told, **arguments)
+    elif isinstance(loaded, ConformalSets | OnlineSets):
+        if outcomes or log:
+            raise ValueError(f"{model} holds sets, and some of these options are for routers.")
+        told = {}
+        rows = _probability_table(loaded, data, columns or ColumnOptions(), table)
+        page = _report_on_sets(loaded, rows, review or Review(), path=output, about=files)
+    else:
+        raise ValueError(f"{model} must hold a router or sets; got a {type(loaded).__name__}.")
+    print(f"Wrote {output}.")
+    print(*(f"{name}: {value}." for name, value in told.items()), page.verdict, sep="\n")
+
+
+def _probability_table(
+    model: ConformalSets | OnlineSets, data: Path, columns: ColumnOptions, table: TableFlags
+) -> ProbabilityTable:
+    state = model.to_state()
+    stored: Any = getattr(state, "settings", state)
+    groups = getattr(model, "groups_", None)
+    if (groups is None) != (columns.by is None):
+        raise ValueError("Pass --by if, and only if, the sets were calibrated by group.")
+    known = {"classes": stored.classes, "names": stored.column_names, "groups": groups}
+    return ProbabilityTable(data, columns, table, **known)
+
+
+def _report_on_sets(
+    model: ConformalSets | OnlineSets, table: ProbabilityTable, review: Review, **options: Any
+) -> Page:
+    if review.delay and not isinstance(model, OnlineSets):
+        raise ValueError("--delay is for online sets.")
+    parts = list(table)
+    proba = np.concatenate([part.proba for part in parts])
+    labels = np.concatenate([part.labels for part in parts if part.labels is not None])
+    options |= {name: np.concatenate([p.extras[name] for p in parts]) for name in parts[0].extras}
+    if model.randomized and parts[0].ids is not None:
+        options["ids"] = pl.concat([p.ids for p in parts if p.ids is not None]).to_numpy()
+    if review.delay:
+        options["delay"] = review.delay
+    options |= {"review_cost": review.review_cost, "error_cost": review.error_cost}
+    with table.explaining(parts[0]), working("Testing"):
+        return write_report(
+            model, proba, np.array([*table.classes, None], object)[labels], **options
+        )

@@ -1,0 +1,171 @@
+"""Reading a router's test rows, their outcomes and their prices for `gatewise report`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gatewise.cli.fit_input import _is_informative
+from gatewise.cli.fit_log import _columns
+from gatewise.cli.fit_options import Log
+from gatewise.cli.sets_input import _match
+from gatewise.cli.summary import require_filled
+from gatewise.io.scoring import feature_kinds
+from gatewise.io.tables import Kind, TableOptions, read_table
+from gatewise.report.money import PAIR
+from gatewise.routing.base import CertifiedGate
+from gatewise.routing.ladder import Ladder, safe_by_quality
+from gatewise.routing.models import Absent
+from gatewise.routing.routed import RoutedModel
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Where the outcomes are.
+
+    Parameters
+    ----------
+    target
+        The column of true values. By default the only one that is neither a feature nor an id.
+    reference
+        The column of the reference's answers, if the file does not hold the reference.
+    tolerance
+        With --models, the tolerance that the router was fitted with; 0 if left out.
+    groups
+        A column that marks related rows. One of each counts.
+    """
+
+    target: str | None = None
+    reference: str | None = None
+    tolerance: float | None = None
+    groups: str | None = None
+
+
+@dataclass(frozen=True)
+class _TestFile:
+    path: Path
+    options: TableOptions | None
+    features: dict[str, Kind]
+
+    def read(self, needed: dict[str, Kind]) -> pl.DataFrame:
+        """Return the features, and the `needed` columns, which must be filled in."""
+        rows = read_table(self.path, needed | self.features, others="skip", options=self.options)
+        if rows.is_empty():
+            raise ValueError(f"{self.path} has no rows.")
+        require_filled(rows, self.path, needed)
+        return rows
+
+    def spare_column(self, taken: dict[str, Kind], flag: str) -> str:
+        """Return the one column that has no other role."""
+        known = taken | self.features
+        rows = read_table(self.path, known, options=self.options)
+        spare = [c.name for c in rows if c.name not in known and _is_informative(self.path, c)]
+        if len(spare) != 1:
+            found = ", ".join(map(repr, spare[:10])) or "none"
+            raise ValueError(
+                f"Name the column of outcomes with {flag}. Besides the features, {self.path} has "
+                f"{found}."
+            )
+        return spare[0]
+
+
+def read_router_rows(
+    model: CertifiedGate, path: Path, named: Outcomes, log: Log, options: TableOptions | None
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the arguments of `write_report`, and in words where the outcomes came from."""
+    _refuse_misfits(model, named, log)
+    source = _TestFile(path, options, feature_kinds(model))
+    models = list(model.models if isinstance(model, Ladder) else log.models or PAIR)
+    used = models
+    if isinstance(model, Ladder):
+        used = [*(rung.model for rung in model.rungs_), models[-1]]
+    if log.prices and (log.cost or len(log.prices) != len(models)):
+        raise ValueError(f"--prices takes the place of --cost, with a price for each of {models}.")
+    cost_columns = _columns("--cost", log.cost, used)
+    needed: dict[str, Kind] = dict.fromkeys(cost_columns.values(), "number")
+    if named.groups is not None:
+        needed[named.groups] = "text"
+
+    if isinstance(model, RoutedModel):
+        rows, arguments, told = _labels(model, source, needed, named)
+    elif isinstance(model, Ladder) or log.models:
+        quality = _columns("--quality", log.quality or "{}", used)
+        rows = source.read(needed | dict.fromkeys(quality.values(), "infer"))
+        arguments = {"y": _qualities(rows, quality)}
+        told = f"the columns {', '.join(map(repr, quality.values()))}"
+        if not isinstance(model, Ladder):
+            table, tolerance = np.column_stack([*arguments["y"].values()]), named.tolerance or 0.0
+            arguments = {"y": safe_by_quality(table, tolerance)[:, 0]}
+            told += f", with a tolerance of {tolerance:g}"
+    else:
+        safe = log.safe or source.spare_column(needed, "--safe, or pass --models")
+        rows = source.read(needed | {safe: "flag"})
+        arguments, told = {"y": rows[safe]}, f"the column {safe!r}"
+
+    cost: dict[str, Any] = dict(zip(models, log.prices, strict=False))
+    cost |= {name: rows[column] for name, column in cost_columns.items()}
+    if cost:
+        named_cost = cost if isinstance(model, Ladder) else zip(PAIR, cost.values(), strict=True)
+        arguments |= {"cost": dict(named_cost), "cascade": log.confidence is not None}
+    if named.groups is not None:
+        arguments["groups"] = rows[named.groups]
+    return arguments | {"X": rows.select(list(source.features))}, {"Outcomes": told}
+
+
+def _refuse_misfits(model: CertifiedGate, named: Outcomes, log: Log) -> None:
+    given = {name for name, value in (vars(named) | vars(log)).items() if value not in (None, ())}
+    allowed = {"groups", "cost", "prices"}
+    if isinstance(model, RoutedModel):
+        allowed |= {"target", "reference"}
+    elif isinstance(model, Ladder):
+        allowed |= {"models", "quality", "confidence"}
+    else:
+        allowed |= {"confidence", *(("models", "quality", "tolerance") if log.models else ["safe"])}
+    if misfits := sorted(given - allowed):
+        flags = ", ".join(f"--{name}" for name in sorted(allowed))
+        raise ValueError(
+            f"--{misfits[0]} does not apply here. This {type(model).__name__} takes {flags}."
+        )
+    if isinstance(model, Ladder) and log.models and log.models != tuple(model.models):
+        raise ValueError(f"--models must be the ladder's, {list(model.models)}; got {log.models}.")
+    if not isinstance(model, Ladder) and len(log.models) not in (0, 2):
+        raise ValueError(f"--models must be the cheap model and the reference; got {log.models}.")
+
+
+def _labels(
+    model: RoutedModel, source: _TestFile, needed: dict[str, Kind], named: Outcomes
+) -> tuple[pl.DataFrame, dict[str, Any], str]:
+    """Read the truth, unless agreement was certified, and any logged answers."""
+    classes = model.task_.classes or ()
+    kinds: dict[type, Kind] = {str: "text", bool: "flag"}
+    kind = kinds.get(type(classes[0]), "number") if classes else "number"
+    columns = {}
+    if logged := named.reference or (model.reference if isinstance(model.reference, str) else None):
+        columns["answers"] = logged
+    elif isinstance(model.reference_, Absent):
+        raise ValueError(
+            f"The file does not hold the reference ({model.reference_.description}). Name a column "
+            "of its answers with --reference."
+        )
+    if not model.task_.agreement:
+        taken = needed | dict.fromkeys(columns.values(), kind)
+        columns["y"] = named.target or source.spare_column(taken, "--target")
+    if clash := set(columns.values()) & set(source.features):
+        raise ValueError(f"The column {min(clash)!r} is a feature, and cannot hold outcomes.")
+    rows = source.read(needed | dict.fromkeys(columns.values(), kind))
+    arguments = {name: rows[column] for name, column in columns.items()}
+    if kind == "text":
+        labels = [str(label) for label in classes]
+        for name, cells in arguments.items():
+            found = _match(cells.unique(), labels)
+            arguments[name] = cells.replace({cell: labels[i] for cell, i in found.items()})
+    told = f"the column {columns['y']!r}" if "y" in columns else "the reference's answers"
+    return rows, arguments, told
+
+
+def _qualities(rows: pl.DataFrame, columns: dict[str, str]) -> dict[str, Any]:
+    if text := [name for name in columns.values() if rows[name].dtype == pl.String]:
+        raise ValueError(f"Column {text[0]!r} must hold numbers, or yes and no.")
+    return {model: rows[name].cast(pl.Float64) for model, name in columns.items()}

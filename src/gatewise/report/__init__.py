@@ -1,0 +1,1 @@
+"""Plots, and the offline HTML report on a router or a set predictor."""

@@ -1,0 +1,105 @@
+"""Running a set predictor on test rows that did not calibrate it."""
+
+import math
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtrc
+from scipy.stats import betabinom
+
+from gatewise.sets.batch import ConformalSets
+from gatewise.sets.online import OnlineSets
+from gatewise.stats.arrays import Array, Bools, Floats, Ints, Label
+from gatewise.stats.classes import ClassColumns, as_labels
+from gatewise.stats.quantile import ROUND_DOWN
+
+
+@dataclass(frozen=True, eq=False)
+class SetsTrial:
+    """The labelled test rows, in order, with their sets. `labels` are positions among `classes`.
+
+    `class_sizes` and `group_sizes` count the calibration rows of those that have a guarantee.
+    """
+
+    alpha: float
+    classes: list[Label]
+    proba: Array
+    labels: Ints
+    sets: Bools
+    n_unlabelled: int
+    n_calibration: float
+    class_sizes: dict[Label, int]
+    by: Array | None = None
+    group_sizes: dict[Label, int] | None = None
+
+
+def run_sets(model: ConformalSets | OnlineSets, proba: Any, y: Any, **row_data: Any) -> SetsTrial:
+    """`row_data` goes to `predict` or `replay`. The model is left as it was."""
+    if y is None:
+        raise ValueError("y must hold the rows' true labels; got None.")
+    settings: Any
+    if isinstance(model, OnlineSets):
+        stream = model.to_state()
+        settings, known = stream.settings, np.concatenate([b.scores for b in stream.buffers])
+        size, sizes = float(max(len(known), 1)), [max(len(b.scores), 1) for b in stream.buffers]
+    else:
+        settings = model.to_state()
+        known, size = settings.rows.scores, model.effective_size_
+        sizes = _count(settings.rows.labels, settings.classes)
+    columns = ClassColumns(settings.classes, settings.column_names)
+    matrix = columns.matrix(proba)
+    labels = columns.positions(y, len(matrix), allow_missing=True)
+    kept = labels >= 0
+    complete = kept & np.isfinite(matrix).all(axis=1)
+    if not complete.any():
+        raise ValueError("The test rows must include one with probabilities and a label; got none.")
+    if isinstance(model, OnlineSets):
+        sets = deepcopy(model).replay(matrix, y, **row_data)
+    else:
+        sets = model.predict(matrix, **row_data)
+    _refuse_overlap(known, settings.scorer.of_labels(matrix[complete], labels[complete]))
+
+    class_sizes = dict(zip(settings.classes, sizes, strict=True)) if model.per_class else {}
+    rows = matrix[kept], labels[kept], sets[kept], int((~kept).sum())
+    trial = SetsTrial(settings.alpha, settings.classes, *rows, size, class_sizes)
+    if isinstance(model, OnlineSets) or settings.groups is None:
+        return trial
+    group_sizes = _count(settings.rows.groups, settings.groups)
+    by = as_labels("by", row_data["by"], len(matrix))[kept]
+    return replace(trial, by=by, group_sizes=dict(zip(settings.groups, group_sizes, strict=True)))
+
+
+def falls_short(
+    n_covered: int, n_test: int, alpha: float, n_calibration: float, n_tried: int = 1
+) -> bool:
+    """Tell whether so few are covered that chance explains it in under 1% of `n_tried` looks.
+
+    The guarantee is an average over calibrations, so the number of misses is beta-binomial.
+    """
+    allowed = math.floor((n_calibration + 1) * alpha / ROUND_DOWN)
+    if not allowed or n_covered >= (1 - alpha) * n_test:
+        return False
+    chance = betabinom.cdf(n_covered, n_test, n_calibration + 1 - allowed, allowed)
+    return bool(chance < 0.01 / n_tried)
+
+
+def _count(numbers: Ints | None, names: list[Label]) -> list[int]:
+    return [] if numbers is None else np.bincount(numbers, minlength=len(names)).tolist()
+
+
+def _refuse_overlap(calibration: Floats, test: Floats) -> None:
+    """Recognise calibration rows by the scores that only one of them has.
+
+    A fresh row hits such a score about as often as a calibration row has exactly one twin.
+    """
+    values, counts = np.unique(calibration.astype(np.float32), return_counts=True)
+    chance = 3 * (2 * np.count_nonzero(counts == 2) + 6) / max(len(calibration), 1)
+    n_seen = int(np.isin(values[counts == 1], test.astype(np.float32)).sum())
+    same = len(values) > 10 and np.array_equal(calibration.astype("f4"), test.astype("f4"))
+    if same or (n_seen and chance < 1 and bdtrc(n_seen - 1, len(test), chance) < 1e-4):
+        raise ValueError(
+            "These rows include those that the sets were calibrated on, so they would make the "
+            "coverage look right whatever it is. Use rows that calibration has never seen."
+        )
