@@ -23,5 +23,5 @@ lint: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.package
-	$(BIN)/python -m pip install -q --group dev
+	$(BIN)/python -m pip install -q --group dev -e ".[serve,dask,embeddings]"
 	touch $@

@@ -73,11 +73,8 @@ def test_fit_then_predict_equals_the_library(run):
 @pytest.mark.parametrize("target", ["--target price", ""])
 def test_with_the_users_own_predictions_the_rows_to_send_stay_empty(run, target):
     houses(1500).write_csv("train.csv")
-    summary = json.loads(
-        run(
-            f"fit train.csv {target} --features size town --reference theirs --tolerance 60 -o m.gw --json"
-        )
-    )
+    options = f"{target} --features size town --reference theirs --tolerance 60"
+    summary = json.loads(run(f"fit train.csv {options} -o m.gw --json"))
     assert 0.5 < summary["routed_share"] < 0.95
     assert summary["speedup"] is None
     run("predict m.gw train.csv --id id -o out.parquet")

@@ -11,7 +11,7 @@ CONFIDENCE = {"small": "sure_small", "useless": "sure_useless"}
 
 
 def draw(n_rows, seed=0):
-    """Each model's true risk is known: the small one knows when it fails, the medium one rarely does."""
+    """The true risks are known: the small model senses when it fails; the medium rarely fails."""
     rng = np.random.default_rng(seed)
     hard, sure, noise = rng.random((3, n_rows))
     risk = {

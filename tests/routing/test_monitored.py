@@ -9,7 +9,6 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import gatewise as gw
-from gatewise.io import gwfile
 from gatewise.routing import audits
 
 pytestmark = pytest.mark.filterwarnings("ignore:Audits show", "ignore:No audit has")
@@ -45,11 +44,6 @@ def fitted(frame=lambda X: X, **options):
 @pytest.fixture(scope="module")
 def router():
     return fitted()
-
-
-@pytest.fixture
-def storable(monkeypatch):
-    monkeypatch.setitem(gwfile._KINDS, "MonitoredRouter", "gatewise")
 
 
 def traffic(watched, n, risk, rng, label=True):
@@ -331,7 +325,7 @@ def test_threads_share_one_watch(router):
     assert watched.status().labels == 500
 
 
-def test_the_alarm_and_the_waiting_audits_survive_storage(router, tmp_path, storable):
+def test_the_alarm_and_the_waiting_audits_survive_storage(router, tmp_path):
     rng = np.random.default_rng(13)
     watched = alarmed(router, rng)
     _, outcomes = traffic(watched, 1000, healthy, rng, label=False)
@@ -343,7 +337,7 @@ def test_the_alarm_and_the_waiting_audits_survive_storage(router, tmp_path, stor
         assert other.recalibrate().certified
 
 
-def test_the_golden_file_opens(storable):
+def test_the_golden_file_opens():
     watched = gw.load(GOLDEN)
     status = watched.status()
     assert (status.rows, status.labels, status.violations, status.waiting) == (6, 3, 1, 3)

@@ -51,7 +51,8 @@ def read_tables(
     """Read the data. `outcomes` must be filled in, and are never features."""
     chosen, holdout = request.columns, request.holdout
     named: dict[str, Kind] = dict.fromkeys(chosen.features, "infer")
-    named |= dict.fromkeys(chosen.prompt, "text") | dict(extra_features)
+    named.update(dict.fromkeys(chosen.prompt, "text"))
+    named.update(extra_features)
     if holdout.certify_by is not None:
         named.setdefault(holdout.certify_by, "infer")
     if clash := set(named) & {*outcomes, *chosen.ignore}:

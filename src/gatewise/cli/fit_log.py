@@ -63,7 +63,7 @@ def fit_log(request: Request, log: Log) -> tuple[CertifiedGate, Tables, Money | 
         return {model: rows[name].cast(pl.Float64) for model, name in quality.items()}
 
     def costs(rows: pl.DataFrame) -> dict[str, Any]:
-        prices = {
+        prices: dict[str, Any] = {
             m: np.full(len(rows), price) for m, price in zip(models, log.prices, strict=False)
         }
         return prices or {model: rows[name] for model, name in cost.items()}

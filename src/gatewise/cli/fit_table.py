@@ -23,7 +23,7 @@ def fit_table(request: Request, training: Training) -> tuple[RoutedModel, Tables
     if classify:
         tables = _spelled_as_typed(tables, labels, request)
 
-    params = request.gate_params() | {"surrogate": training.surrogate or "auto"}
+    params: dict[str, Any] = request.gate_params() | {"surrogate": training.surrogate or "auto"}
     if request.tolerance is not None:
         params["tolerance"] = request.tolerance
     model = (RoutedClassifier if classify else RoutedRegressor)(reference, **params)
@@ -38,8 +38,9 @@ def _holds_classes(values: pl.Series, task: str | None, tolerance: float | None)
         return True
     if tolerance is None:
         raise ValueError(
-            f"Column {values.name!r} holds numbers. Pass --tolerance, by how much the cheap model's "
-            "error may exceed the reference's, in that column's units; or --task classification."
+            f"Column {values.name!r} holds numbers. Pass --tolerance, by how much the cheap "
+            "model's error may exceed the reference's, in that column's units; or pass --task "
+            "classification."
         )
     return False
 

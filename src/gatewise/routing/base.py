@@ -94,10 +94,12 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         scores, routed = map(np.concatenate, zip(*parts, strict=True))
         return scores, routed
 
-    def recertify(self, scores: Any, safe: Any, groups: Any = None) -> Self:
+    def recertify(
+        self, scores: Any, safe: Any, groups: Any = None, *, delta: float | None = None
+    ) -> Self:
         """Certify again from the `score_samples` and outcomes of fresh, randomly drawn rows.
 
-        It keeps the certificate's levels and meaning. `groups` is the `certify_by` column.
+        It keeps the certificate's `alpha` and meaning. `groups` is the `certify_by` column.
         """
         old, rule = self.certificate_, self._rule
         if (groups is None) != (rule.by_group is None):
@@ -105,8 +107,9 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         scores, safe = check_outcomes(scores, safe)
         if not len(scores):
             raise ValueError("There are no rows to certify on.")
-        kept = ["alpha", "delta", "violation", *["by"] * (groups is not None)]
-        fresh = Rule.issue(scores, safe, groups, None, **{key: getattr(old, key) for key in kept})
+        kept = {key: getattr(old, key) for key in ("alpha", "violation", "by") if hasattr(old, key)}
+        delta = self.delta if delta is None else delta
+        fresh = Rule.issue(scores, safe, groups, None, delta=delta, **kept)
         self._rule = msgspec.structs.replace(fresh, recalibrator=rule.recalibrator)
         return self
 

@@ -28,7 +28,7 @@ def climb(scores: Floats, stops: Sequence[float]) -> Ints:
     """Return the rung that keeps each row, from (rows, rungs) scores."""
     keeps = scores >= np.array(stops)
     keeps[:, -1] = True
-    return keeps.argmax(axis=1)
+    return np.asarray(keeps.argmax(axis=1))
 
 
 def spending(rung: Ints, routed: Bools, costs: Floats, runs_first: Bools) -> Floats:

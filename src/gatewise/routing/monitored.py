@@ -14,7 +14,7 @@ from gatewise.routing.base import CertifiedGate
 from gatewise.routing.estimators import RoutedClassifier, RoutedRegressor
 from gatewise.routing.models import Absent, Model
 from gatewise.routing.monitor import PATIENCE
-from gatewise.routing.routed import RoutedModel, _filled
+from gatewise.routing.routed import RoutedModel, filled
 from gatewise.routing.router import Router
 from gatewise.routing.rule import groups_of
 from gatewise.routing.storage import RouterState
@@ -245,7 +245,7 @@ def _escalated(model: RoutedModel, table: Any, routed: Bools, answers: Array | N
     rest = np.flatnonzero(~routed)
     if not len(rest):
         return answers
-    return _filled(answers, rest, model.reference_.predict(frames.take_rows(table, rest)))
+    return filled(answers, rest, model.reference_.predict(frames.take_rows(table, rest)))
 
 
 def _audits(

@@ -13,7 +13,7 @@ from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.learner import Learner
 from gatewise.routing.models import Absent, Model, Role
-from gatewise.routing.storage import CertifiedTask, RouterState
+from gatewise.routing.storage import CertifiedTask, RouterState, class_array
 from gatewise.routing.task import Loss, Task, read_answers
 from gatewise.runtime import frames
 from gatewise.runtime.schema import Rows
@@ -86,7 +86,7 @@ class RoutedModel(CertifiedGate):
         parts = [self._decide(rows, escalate and logged is None) for rows in chunks]
         prediction, routed, score = map(np.concatenate, zip(*parts, strict=True))
         if logged is not None:
-            prediction = _filled(prediction, np.flatnonzero(~routed), logged[~routed])
+            prediction = filled(prediction, np.flatnonzero(~routed), logged[~routed])
         elif not escalate:
             prediction = np.ma.masked_array(prediction, ~routed)
         return Decisions(prediction, routed, score)
@@ -110,7 +110,7 @@ class RoutedModel(CertifiedGate):
         self = super().from_state(state)
         self.task_ = state.task
         if state.task.classes is not None:
-            self.classes_ = np.array(state.task.classes)
+            self.classes_ = class_array(state.task.classes)
         return self
 
     def _decide(self, rows: Rows, escalate: bool) -> tuple[Array, Bools, Floats]:
@@ -119,10 +119,10 @@ class RoutedModel(CertifiedGate):
         if answers is None:
             taken = np.flatnonzero(routed)
             given = self.surrogate_.answers(rows[taken])
-            answers = _filled(np.zeros(len(rows), given.dtype), taken, given)
+            answers = filled(np.zeros(len(rows), given.dtype), taken, given)
         if escalate and np.count_nonzero(routed) < len(routed):
             rest = np.flatnonzero(~routed)
-            answers = _filled(answers, rest, self.reference_.answers(rows[rest]))
+            answers = filled(answers, rest, self.reference_.answers(rows[rest]))
         return answers, routed, scores
 
     def _logged_in(self, X: Any) -> Array | None:
@@ -222,7 +222,7 @@ class RoutedModel(CertifiedGate):
         return tuple(notes)
 
 
-def _filled(answers: Array, positions: Array, values: Array) -> Array:
+def filled(answers: Array, positions: Array, values: Array) -> Array:
     """Write `values` at `positions`, widening the type first so that no label is cut short."""
     if not len(values):
         return answers

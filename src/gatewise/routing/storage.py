@@ -11,7 +11,7 @@ from gatewise.routing.models import Absent, Compiled, Foreign, Model, ModelState
 from gatewise.routing.rule import Rule
 from gatewise.runtime.embedding import Embedding
 from gatewise.runtime.schema import Rows, Schema
-from gatewise.stats.arrays import Floats, Label
+from gatewise.stats.arrays import Array, Floats, Label
 
 
 class CertifiedTask(msgspec.Struct, frozen=True):
@@ -54,9 +54,14 @@ class RouterState(msgspec.Struct, frozen=True, eq=False):
             raise ValueError("The probe rows do not fit the schema.")
 
 
+def class_array(classes: tuple[Label, ...]) -> Array:
+    """Text stays Python's own, since one long label would widen every cell of a NumPy string."""
+    return np.array(classes, dtype=object if any(isinstance(c, str) for c in classes) else None)
+
+
 def restore(state: ModelState, role: Role, schema: Schema) -> Model:
     """Rebuild a stored model."""
-    classes = None if state.classes is None else np.array(state.classes)
+    classes = None if state.classes is None else class_array(state.classes)
     model = (role, schema, state.description, classes, None, state.takes_matrix)
     if state.program is None:
         return Absent(*model, probed=state.probed)

@@ -2,7 +2,6 @@
 
 import math
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -202,16 +201,12 @@ class Watch:
 
 
 def _recertified(router: CertifiedGate, block: list[Audit], delta: float) -> CertifiedGate:
-    # `recertify` keeps the levels of the certificate that it finds, so the copy gets this `delta`.
-    fresh, rule = copy(router), router._rule
-    field = "overall" if rule.by_group is None else "by_group"
-    stricter = replace(router.certificate_, delta=delta)
-    fresh._rule = msgspec.structs.replace(rule, **{field: stricter})
     groups: list[Label | None] = [audit.group for audit in block]
-    return fresh.recertify(
+    return copy(router).recertify(
         [audit.score for audit in block],
         [audit.safe is True for audit in block],
-        None if rule.by_group is None else np.array(groups, dtype=object),
+        None if isinstance(router.certificate_, Certificate) else np.array(groups, dtype=object),
+        delta=delta,
     )
 
 

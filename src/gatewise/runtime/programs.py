@@ -41,7 +41,7 @@ class _Composite(msgspec.Struct, frozen=True, eq=False, tag=True):
 class Blend(_Composite, frozen=True, eq=False):
     """The mean of the raw outputs of trees, and of a linear model on warped features.
 
-    Feature j is warped by interpolating `heights[j]` over the rising `knots[j]`; categories are not.
+    Number j is warped by interpolating `heights[j]` over the rising `knots[j]`.
     """
 
     trees: Trees

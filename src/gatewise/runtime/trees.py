@@ -10,6 +10,8 @@ from gatewise.runtime.links import Link
 from gatewise.runtime.threads import block_size, for_blocks
 from gatewise.stats.arrays import Bools, Floats, Ints32
 
+MOST_STEPS = 20_000_000
+
 
 class Trees(msgspec.Struct, frozen=True, eq=False, dict=True, tag=True):
     """The output is `link((base + the leaf that each tree reaches) / divisor)`.
@@ -64,6 +66,8 @@ class Trees(msgspec.Struct, frozen=True, eq=False, dict=True, tag=True):
         trees = np.empty(len(self.roots), descent.TREE)
         trees["root"] = np.arange(self.children.size, len(targets))
         trees["depth"], trees["output"] = depths[trees["root"]], self.outputs
+        if (trees["depth"].astype(np.int64) + self.leaves.shape[1]).sum() > MOST_STEPS:
+            raise ValueError(f"The trees would take a row over {MOST_STEPS:,} steps.")
         leaves, base = np.require(self.leaves, requirements=["C", "W"]), self.base.copy()
         return nodes, trees, np.maximum(~targets, 0).astype(np.uint32), leaves, base
 

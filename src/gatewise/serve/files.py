@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import safetensors
-
 from gatewise.io import gwfile
 from gatewise.routing.routed import RoutedModel
 from gatewise.routing.router import Router
@@ -29,14 +27,7 @@ class WatchedFile:
     def load(self) -> Desk:
         """Read the file. Its checksum is of the content, so saving it again changes nothing."""
         self._seen = self._version()
-        obj = gwfile.load(self.path)
-        try:
-            with safetensors.safe_open(self.path, framework="numpy") as container:
-                checksum = (container.metadata() or {}).get("sha256")
-        except safetensors.SafetensorError:
-            checksum = None
-        if checksum is None or self.has_changed():
-            raise ValueError(f"{self.path} changed while it was being read.")
+        obj, checksum = gwfile.load_with_checksum(self.path)
         if isinstance(obj, Router | RoutedModel):
             return RouterDesk(checksum, obj)
         if isinstance(obj, ConformalSets | OnlineSets):

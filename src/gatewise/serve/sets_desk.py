@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from copy import deepcopy
 from itertools import compress, count
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
@@ -146,15 +144,15 @@ class SetsDesk(Desk):
         return SetsStatus(self.statement, *counts, level)
 
     def snapshot(self) -> bytes:
-        stream = _pack(self.sets) if isinstance(self.sets, OnlineSets) else None
-        budget = None if self._budget is None else _pack(self._budget)
+        stream = gwfile.to_bytes(self.sets) if isinstance(self.sets, OnlineSets) else None
+        budget = None if self._budget is None else gwfile.to_bytes(self._budget)
         return msgspec.msgpack.encode(_Snapshot(self._tally, stream, budget))
 
     def _restore(self, snapshot: bytes) -> None:
         state = msgspec.msgpack.decode(snapshot, type=_Snapshot)
         self._tally = state.tally
-        self.sets = self.sets if state.stream is None else _unpack(state.stream)
-        self._budget = None if state.budget is None else _unpack(state.budget)
+        self.sets = self.sets if state.stream is None else gwfile.from_bytes(state.stream)
+        self._budget = None if state.budget is None else gwfile.from_bytes(state.budget)
 
     def _replay(self, entries: list[Entry]) -> None:
         issued = [_read(entry) for entry in entries]
@@ -199,15 +197,3 @@ def _key(number: int) -> str:
 
 def _read(entry: Entry) -> _Issued:
     return msgspec.json.decode(entry.detail or "", type=_Issued)
-
-
-def _pack(obj: gwfile.Storable) -> bytes:
-    with TemporaryDirectory() as folder:
-        gwfile.save(obj, path := Path(folder, "state.gw"))
-        return path.read_bytes()
-
-
-def _unpack(content: bytes) -> Any:
-    with TemporaryDirectory() as folder:
-        (path := Path(folder, "state.gw")).write_bytes(content)
-        return gwfile.load(path)
