@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -37,10 +37,12 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     common there is not distrusted later.
 
     Args:
-        trust, width, depth, gates, floor, transition, step: As for `TrustGatedSSM`.
+        trust, width, depth, gates, floor, transition, step, changes: As for `TrustGatedSSM`.
         epochs: By default enough for 1,500 updates, but from 10 to 100.
         patience: Stop after this many epochs that are clearly worse than the best on validation.
         validation_fraction: The share held out for early stopping and the temperature; may be 0.
+        shift: Each epoch, move every training sequence by a random constant, this many times as
+            large as those by which a class's sequences differ anyway. It may be 0.
         faults: Kinds of fault, from `FAULTS`. Each epoch, half of the sequences get one of them.
         temperature_scaling: Fit a temperature to the validation sequences.
         device: By default a CUDA card if there is one, and otherwise the CPU.
@@ -67,11 +69,13 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         floor: float | None = None,
         transition: str = "complex",
         step: float = 0.9,
+        changes: bool = True,
         epochs: int | None = None,
         patience: int = 10,
         batch_size: int = 64,
         learning_rate: float = 0.01,
         validation_fraction: float = 0.2,
+        shift: float = 0.7,
         faults: Collection[str] = (),
         temperature_scaling: bool = True,
         device: str | torch.device | None = None,
@@ -85,11 +89,13 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.floor = floor
         self.transition = transition
         self.step = step
+        self.changes = changes
         self.epochs = epochs
         self.patience = patience
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.validation_fraction = validation_fraction
+        self.shift = shift
         self.faults = faults
         self.temperature_scaling = temperature_scaling
         self.device = device
@@ -128,19 +134,23 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         scaling = fit_scaling(sequences)
         pack = partial(Packed, scaling=scaling, device=device)
-        clean = cache(lambda: pack(sequences))
+        clean = pack(sequences)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.integers(2**62)))
             network = self._build(architecture, scaling.shape[1], len(classes)).to(device).float()
-        network.fit_trust(clean().sample(_VALUES_TO_FIT_TRUST, rng))
+        network.fit_inputs(clean.sample(_VALUES_TO_FIT_TRUST, rng))
 
-        def faulty() -> Packed:
-            return pack(with_random_faults(sequences, recipe.faults, scaling[1], rng))
+        shifts = recipe.shift * clean.deviations(labels)
+
+        def draw() -> Packed:
+            data = clean
+            if recipe.faults:
+                data = pack(with_random_faults(sequences, recipe.faults, scaling[1], rng))
+            return data.shifted(rng.permutation(shifts)) if recipe.shift else data
 
         validation = (pack(held), held_labels) if held else None
         scaled = recipe.temperature_scaling and bool(held)
         schedule = self._schedule(recipe, len(sequences), scaled, device)
-        draw = faulty if recipe.faults else clean
         self.history_, kept = training.train(network, draw, labels, validation, schedule, rng)
         self._architecture, self._recipe, self.network_ = architecture, recipe, network.eval()
         self.classes_, self.channel_names_, self.scaling_ = classes, names, scaling

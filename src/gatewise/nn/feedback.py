@@ -36,7 +36,7 @@ def record(
 
         trial = (model, x[:2, :16], present[:2, :16], state._make(part[:2] for part in state))
         fast = partial(_fused, triton_kernels.record)
-        sizes = (model.channels, model.classes, model.width, len(model.blocks), model.trust)
+        sizes = (x.shape[2], model.classes, model.width, len(model.blocks), model.trust)
         key = ("feedback kernel", x.device, *sizes)
         if backend.proven(key, partial(fast, *trial), partial(reference, *trial)):
             return fast(model, x, present, state)

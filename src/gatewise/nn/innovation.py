@@ -74,7 +74,7 @@ class Innovation(nn.Module):
         self._fitted = self._fitted or bool(self.limits[rules.SURPRISE] > 0)
         if not self._fitted:
             raise ValueError(
-                "trust='innovation' has to see clean inputs first: call fit_trust(x) on the model."
+                "trust='innovation' has to see clean inputs first: call fit_inputs(x) on the model."
             )
         trust, held, memory = self._watch(x.detach().to(memory.dtype), lengths, memory)
         # Looking for dead channels would make a GPU wait, so there the filling always runs.
@@ -119,13 +119,15 @@ def _predictors(x: Array) -> Array:
 
 
 def _rests(x: Array) -> Array:
-    """Return for how many steps each value has not changed; NaN where it is missing."""
+    """Return for how many steps each value has not changed; NaN in padding and in long gaps."""
     rests, last = np.zeros_like(x), x[:, 0]
     for t in range(1, x.shape[1]):
         missing = np.isnan(x[:, t])
         rests[:, t] = (rests[:, t - 1] + 1) * (missing | (x[:, t] == last))
         last = np.where(missing, last, x[:, t])
-    return np.where(np.isnan(x), np.nan, rests)
+    seen = ~np.isnan(x)
+    resumes = np.logical_or.accumulate(seen[:, ::-1], axis=1)[:, ::-1]
+    return np.where(seen | (resumes & (rests <= _LONGEST_TELLING_REST)), rests, np.nan)
 
 
 def _longest_rests(rests: Array) -> Array:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 # A value that is NaN, infinite or larger than this counts as missing.
 LARGEST = 1e12
+# Stands for infinity in the state, which stays finite. It is exact in float32.
+FOREVER = 2.0**120
 # The share of a trusted frame in the running averages.
 SMOOTHING = 0.05
 # Rows of the table with one column a channel.
@@ -22,7 +24,7 @@ WEIGHT, LEVEL, SPREAD, DOUBTED = range(4)
 def blank_memory(batch: int, channels: int, like: Tensor) -> Tensor:
     """Return the memory at the start of a sequence, when no channel has ever moved."""
     memory = like.new_zeros(batch, SCALARS + 1, max(channels, DOUBTED + 1))
-    memory[:, REST].fill_(torch.inf)
+    memory[:, REST].fill_(FOREVER)
     return memory
 
 
@@ -51,7 +53,7 @@ def _judge(
     # again, its history starts afresh.
     seen = frame.abs() <= LARGEST
     value = torch.where(seen, frame, last)
-    moved = seen & ((value != last) | rest.isinf())
+    moved = seen & ((value != last) | (rest == FOREVER))
     fresh = moved & (rest > table[LONGEST_REST])
     rest = torch.where(moved, 0, rest + 1)
     dead = rest > table[LONGEST_REST]
@@ -83,6 +85,9 @@ def _judge(
     calm = torch.where(moving, motion.log() - level, 0)
     trust = trust * torch.where(moving & settled, (4 * (calm - limits[CALM])).sigmoid(), 1)
     trust = trust * (moved.any(1) | (seen.any(1) & (limits[MAY_REPEAT] > 0)))
+
+    # The frame that ends an outage has no history to be judged by, and its change is spurious.
+    trust = trust * (judged.any(1) | (doubted == 0))
 
     # Only trusted frames teach the averages. When doubt outlasts patience, they start again.
     lesson = trust * moving

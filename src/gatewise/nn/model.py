@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from gatewise.nn import feedback, innovation_rules, reliability
 from gatewise.nn.block import TRANSITIONS, Block
+from gatewise.nn.changes import Changes
 from gatewise.nn.innovation import Innovation
 from gatewise.stats.checks import check_choice, check_count
 
@@ -30,6 +31,7 @@ class State(NamedTuple):
     logits: Tensor  # (batch, classes), pooled so far
     weight: Tensor  # (batch,), of the steps pooled so far
     memory: Tensor  # (batch, ...), the trust source's own
+    last: Tensor  # (batch, channels), the last frame, if changes are in use
 
     def detach(self) -> "State":
         """Cut the state from the graph, to go on training without the steps before."""
@@ -63,7 +65,7 @@ class TrustGatedSSM(nn.Module):
         channels, classes: the size of a frame and of the logits.
         width, depth: the size of a block's state (even), and the number of blocks.
         trust: where the gates come from. `"innovation"` compares each frame with clean inputs
-            (call `fit_trust` first), and also weights the average by the mix gate. `"none"` keeps
+            (call `fit_inputs` first), and also weights the average by the mix gate. `"none"` keeps
             the gates open. The paper's reliability features read the model's own logits so far
             (`"feedback-hand"`, `"feedback-learned"`) or logits of the frame alone
             (`"evidence-hand"`, `"evidence-learned"`), through the hand-set or learned encoder.
@@ -71,9 +73,11 @@ class TrustGatedSSM(nn.Module):
         floor: the least that a gate opens. By default 0.01 for `"innovation"`, and otherwise 0.1.
         transition: A is `"complex"` diagonal, `"real"` diagonal or `"dense"`.
         step: the paper's step size, above 0 and at most 1.
+        changes: also read each value's change since the last frame, on a scale that shows faint
+            motion. This suits sensors, and is not in the paper.
 
     >>> x = torch.randn(8, 50, 3)
-    >>> out = TrustGatedSSM(channels=3, classes=4).fit_trust(x)(x)
+    >>> out = TrustGatedSSM(channels=3, classes=4).fit_inputs(x)(x)
     >>> tuple(out.logits.shape), tuple(out.gates.shape)
     ((8, 4), (8, 50, 3))
     """
@@ -92,6 +96,7 @@ class TrustGatedSSM(nn.Module):
         floor: float | None = None,
         transition: str = "complex",
         step: float = 0.9,
+        changes: bool = False,
     ) -> None:
         super().__init__()
         self.channels = check_count("channels", channels, 1)
@@ -109,8 +114,10 @@ class TrustGatedSSM(nn.Module):
             if not 0 < value <= 1:
                 raise ValueError(f"{name} must be above 0 and at most 1; got {value!r}.")
 
+        self.changes = Changes(channels) if changes else None
+        inputs = 2 * channels if changes else channels
         self.blocks = nn.ModuleList(
-            Block(width if layer else channels, width, transition, step, skip=layer > 0)
+            Block(width if layer else inputs, width, transition, step, skip=layer > 0)
             for layer in range(check_count("depth", depth, 1))
         )
         self.head = nn.Linear(width, classes)
@@ -122,13 +129,16 @@ class TrustGatedSSM(nn.Module):
         if encoder:
             self.encoder = reliability.Encoder(learned=encoder == "learned")
         if self.reading == "evidence":
-            self.probe = nn.Linear(channels, classes)
+            self.probe = nn.Linear(inputs, classes)
 
-    def fit_trust(self, x: Tensor, lengths: Tensor | None = None) -> "TrustGatedSSM":
-        """Show clean inputs to the innovation source. The other sources need none."""
+    def fit_inputs(self, x: Tensor, lengths: Tensor | None = None) -> "TrustGatedSSM":
+        """Show clean inputs to the innovation source and to `changes`, if the model has them."""
         x, lengths = self._checked(x, lengths)
+        x = x.masked_fill(~_inside(x, lengths)[..., None], torch.nan)
         if self.trust == "innovation":
-            self.innovation.fit(x.masked_fill(~_inside(x, lengths)[..., None], torch.nan))
+            self.innovation.fit(x)
+        if self.changes is not None:
+            self.changes.fit(x)
         return self
 
     def initial_state(self, batch: int) -> State:
@@ -139,7 +149,9 @@ class TrustGatedSSM(nn.Module):
         else:
             memory = reliability.blank_memory(batch, self.classes, like)
         hidden = like.new_zeros(batch, len(self.blocks), self.width)
-        return State(hidden, like.new_zeros(batch, self.classes), like.new_zeros(batch), memory)
+        logits, weight = like.new_zeros(batch, self.classes), like.new_zeros(batch)
+        last = like.new_full((batch, self.channels), innovation_rules.FOREVER)
+        return State(hidden, logits, weight, memory, last)
 
     def forward(
         self,
@@ -163,28 +175,31 @@ class TrustGatedSSM(nn.Module):
         present, seen = _inside(x, lengths), _seen(x)
         if seen is not None:
             present = present & seen.any(2)
-        memory, probe_logits = state.memory, None
+        memory, last, probe_logits = state.memory, state.last, None
 
         if self.trust == "innovation":
             trust, x, memory = self.innovation(x, lengths, memory)
+        if self.changes is not None:
+            x, last = self.changes(x, lengths, last)
+        elif seen is not None and self.trust != "innovation":
+            x = x.where(seen, 0)
+
+        if self.trust == "innovation":
             opening = trust[..., None]
+        elif self.reading == "feedback":
+            features, memory = feedback.record(self, x, present, state)
+            opening = self.encoder(features)
+        elif self.reading == "evidence":
+            if evidence is None:
+                evidence = self.probe(x) * present[..., None]
+                probe_logits = evidence.sum(1) / present.sum(1, keepdim=True).clamp(min=1)
+            features, memory = reliability.features(evidence, present, memory)
+            opening = self.encoder(features)
         else:
-            x = x if seen is None else x.where(seen, 0)
-            if self.reading == "feedback":
-                features, memory = feedback.record(self, x, present, state)
-            elif self.reading == "evidence":
-                if evidence is None:
-                    evidence = self.probe(x)
-                    probe_logits = (evidence * present[..., None]).sum(1)
-                    probe_logits = probe_logits / present.sum(1, keepdim=True).clamp(min=1)
-                evidence = evidence.where(present[..., None], 0)
-                features, memory = reliability.features(evidence, present, memory)
-            opening = (
-                torch.ones_like(x[..., :1]) if self.trust == "none" else self.encoder(features)
-            )
+            opening = torch.ones_like(x[..., :1])
 
         gates = self.open_gates(opening, present)
-        state = self.advance(x, gates, present, state._replace(memory=memory))
+        state = self.advance(x, gates, present, state._replace(memory=memory, last=last))
         return Output(state.logits, gates, opening.mean(2) * present, state, probe_logits)
 
     def open_gates(self, opening: Tensor, present: Tensor) -> Tensor:
@@ -207,7 +222,7 @@ class TrustGatedSSM(nn.Module):
         logits = functional.linear(pooled, self.head.weight)
         logits = logits + shares.sum(1, keepdim=True) * self.head.bias
         logits = logits + state.logits * (state.weight[:, None] / total)
-        return State(torch.stack(hidden, 1), logits, weight, state.memory)
+        return state._replace(hidden=torch.stack(hidden, 1), logits=logits, weight=weight)
 
     def _checked(self, x: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
         if not isinstance(x, Tensor) or not x.is_floating_point():

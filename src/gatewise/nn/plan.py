@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     table: Any
     limits: Any
     regression: Any
+    sensitivity: Any
     reading: int
 
     def on_cpu(self) -> "Plan":
@@ -62,6 +63,7 @@ def lay_out(model: "TrustGatedSSM") -> Plan:
         affine(encoder.second, encoder.second_bias) if encoder else empty(2),
         affine(probe.weight, probe.bias) if probe else empty(2),
         *((source.table, source.limits, source.regression) if source else map(empty, (2, 1, 2))),
+        model.changes.sensitivity if model.changes else empty(1),
     ]
     copies = (part.to(torch.float32, copy=True).contiguous() for part in parts)
     return Plan._make([*copies, _READINGS[model.reading]])

@@ -19,7 +19,7 @@ def features(logits: Tensor, present: Tensor, memory: Tensor) -> tuple[Tensor, T
     (batch, 2), holds that average and that of the confidence; steps not `present` leave it alone.
     No gradient flows back.
     """
-    log_proba = logits.detach().to(memory.dtype).log_softmax(-1)
+    log_proba = logits.detach().to(memory.dtype).where(present[..., None], 0).log_softmax(-1)
     proba, most = log_proba.exp(), math.log(logits.shape[-1])
     confidence, runner_up = proba.topk(2).values.unbind(-1)
     share = SMOOTHING * present.to(memory.dtype)

@@ -1,5 +1,6 @@
 """Users' sequences: checking, standardising and batching them."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from torch import Tensor
 from gatewise.stats.arrays import Array, Floats, Ints
 
 _FRAMES_A_BATCH = 1 << 13
+# A standardised value beyond this has no say in its sequence's mean.
+_WILD = 100
 
 
 def channel_names(X: Any) -> list[str] | None:
@@ -108,6 +111,24 @@ class Packed:
         index = start + torch.arange(steps, device=device)
         index = index.where(index < end, len(self._frames) - 1)
         return self._frames.index_select(0, index.ravel()).view(len(rows), steps, -1)
+
+    def deviations(self, labels: Ints) -> Array:
+        """Return how each sequence's mean differs from the median of its class, (n, channels)."""
+        frames, starts = self._frames[:-1].cpu().numpy(), self._spans[:, 0].cpu().numpy()
+        seen = np.abs(frames) <= _WILD
+        counts = np.add.reduceat(seen, starts, dtype=np.int32)
+        means = np.add.reduceat(np.where(seen, frames, 0), starts) / counts.clip(1)
+        for label in np.unique(labels):
+            means[labels == label] -= np.median(means[labels == label], axis=0)
+        return np.where(counts, means, 0).astype(np.float32)
+
+    def shifted(self, shifts: Array) -> "Packed":
+        """Return a copy in which each sequence is moved by its row of `shifts`."""
+        moved, device = copy.copy(self), self._frames.device
+        rows = torch.from_numpy(np.append(np.arange(len(self)).repeat(self.lengths), 0))
+        moved._frames = torch.from_numpy(shifts).to(device).index_select(0, rows.to(device))
+        moved._frames += self._frames
+        return moved
 
     def sample(self, values: int, rng: np.random.Generator) -> Tensor:
         """Return a batch of random sequences with about that many values, or else of 64."""

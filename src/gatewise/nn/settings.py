@@ -26,11 +26,14 @@ class Architecture(msgspec.Struct):
     floor: float | None
     transition: str
     step: float
+    changes: bool
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
         settings = {name: getattr(estimator, name) for name in cls.__struct_fields__}
-        return cls(**settings | {"gates": as_names(estimator.gates)})
+        return cls(
+            **settings | {"gates": as_names(estimator.gates), "changes": bool(estimator.changes)}
+        )
 
     def build(self, channels: int, classes: int) -> TrustGatedSSM:
         return TrustGatedSSM(channels, classes, **msgspec.structs.asdict(self))
@@ -44,6 +47,7 @@ class Recipe(msgspec.Struct):
     batch_size: int
     learning_rate: float
     validation_fraction: float
+    shift: float
     faults: tuple[str, ...]
     temperature_scaling: bool
     random_state: int | None
@@ -57,6 +61,8 @@ class Recipe(msgspec.Struct):
             raise ValueError(f"learning_rate must be above 0; got {self.learning_rate!r}.")
         if self.validation_fraction != 0:
             check_rate("validation_fraction, unless 0,", self.validation_fraction)
+        if not 0 <= self.shift < math.inf:
+            raise ValueError(f"shift must be 0 or more; got {self.shift!r}.")
         for kind in self.faults:
             check_choice("each of faults", kind, FAULTS)
 

@@ -36,8 +36,9 @@ class Stream:
 
     def reset(self) -> None:
         """Forget all frames."""
-        self._hidden = self._blank.hidden[0].float().cpu().numpy().copy()
-        self._memory = np.atleast_2d(self._blank.memory[0].float().cpu().numpy()).copy()
+        blank = (part[0].float().cpu().numpy().copy() for part in self._blank)
+        self._hidden, _, _, memory, self._last = blank
+        self._memory = np.atleast_2d(memory)
         self._pooled, self._gates = np.zeros(self._classes + 1), np.zeros(4, np.float32)
 
     def step(self, frame: Any) -> Floats:
@@ -60,6 +61,7 @@ class Stream:
             self._hidden,
             self._pooled,
             self._memory,
+            self._last,
             self._gates,
             self._work,
             self._horizon,

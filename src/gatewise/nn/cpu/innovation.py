@@ -50,7 +50,7 @@ def judge(
         last, rest, longest = memory[LAST, c], memory[REST, c], table[rules.LONGEST_REST, c]
         seen = abs(frame[c]) <= np.float32(rules.LARGEST)
         value = frame[c] if seen else last
-        moved = seen & ((value != last) | (rest == np.float32(np.inf)))
+        moved = seen & ((value != last) | (rest == np.float32(rules.FOREVER)))
         fresh = moved & (rest > longest)
         rest = zero if moved else rest + one
         judged = np.float32((rest <= longest) & (not fresh))
@@ -80,6 +80,8 @@ def judge(
     if motion > 0 and settled:
         trust /= 1 + np.exp(np.float32(4) * (limits[rules.CALM] - calm))
     if n_moved == 0 and not (n_seen > 0 and limits[rules.MAY_REPEAT] > 0):
+        trust = 0.0
+    if n_judged == 0 and memory[SCALARS, rules.DOUBTED] > 0:
         trust = 0.0
 
     lesson = trust if motion > 0 else 0.0

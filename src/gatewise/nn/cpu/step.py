@@ -4,6 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from gatewise.nn import plan as plans
+from gatewise.nn.cpu.changes import widen
 from gatewise.nn.cpu.innovation import judge
 from gatewise.nn.cpu.launch import launch, new_floats, simd_kernel
 from gatewise.nn.cpu.readout import standardiser
@@ -63,6 +64,7 @@ def step(
     hidden: Array,
     pooled: Floats,
     memory: Array,
+    last: Array,
     gates: Array,
     work: Array,
     horizon: float,
@@ -84,6 +86,11 @@ def step(
     if plan.reading == plans.INNOVATION:
         trust = judge(values, memory, plan.table, plan.limits, x, work)[0]
         _fill_dead(plan.regression, x, values)
+        _copy(x, values, channels)
+    if len(plan.sensitivity):
+        x = work[4]
+        widen(values, last, plan.sensitivity, x)
+        _copy(values, last, channels)
     if not present:
         gates[:] = 0
     else:
@@ -204,6 +211,6 @@ def _softmax(values: Array) -> None:
 
 
 @simd_kernel
-def _copy(source: Floats, target: Array, count: int) -> None:
+def _copy(source: Array, target: Array, count: int) -> None:
     for k in range(count):
         target[k] = source[k]

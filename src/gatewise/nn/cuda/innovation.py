@@ -9,6 +9,7 @@ from gatewise.nn import innovation_rules as rules
 from gatewise.nn.cuda.launch import launch
 
 _LARGEST, _SMOOTHING = tl.constexpr(rules.LARGEST), tl.constexpr(rules.SMOOTHING)
+_FOREVER = tl.constexpr(rules.FOREVER)
 
 
 def watch(
@@ -67,14 +68,15 @@ def watch_kernel(
 
         seen = real & (tl.abs(frame) <= _LARGEST)
         value = tl.where(seen, frame, last)
-        moved = seen & ((value != last) | (rest == float("inf")))
+        moved = seen & ((value != last) | (rest == _FOREVER))
         fresh = moved & (rest > longest_rest)
         rest = tl.where(moved, 0.0, rest + 1)
         judged = (real & (rest <= longest_rest) & (fresh == 0)).to(tl.float32)
         last, anchor = tl.where(fresh, value, last), tl.where(fresh, value, anchor)
         offset, away = offset * judged, value - anchor
         error = value - (intercept + lag_1 * last + lag_2 * before_last)
-        shares, count = precision * judged, tl.maximum(tl.sum(judged), 1.0)
+        shares, n_judged = precision * judged, tl.sum(judged)
+        count = tl.maximum(n_judged, 1.0)
         surprise = tl.sum(shares * error * error) / count / most_surprise
         distance = tl.sum(shares * away * away) / count
         progress = tl.sum(shares * offset * (2 * away - offset))
@@ -90,6 +92,7 @@ def watch_kernel(
         calm = tl.where(motion > 0, tl.log(tl.where(motion > 0, motion, 1.0)) - level, 0.0)
         lull = tl.exp(tl.clamp(4 * (least_calm - calm), -80.0, 80.0))
         trust = tl.where(settled & (motion > 0), trust / (1 + lull), trust)
+        trust = tl.where((n_judged == 0) & (doubted > 0), 0.0, trust)
 
         lesson = tl.where(motion > 0, trust, 0.0)
         weight += lesson
