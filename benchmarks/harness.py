@@ -2,6 +2,8 @@
 
 import json
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +24,20 @@ def race(
                 run()
             seconds[name].append((time.perf_counter() - start) / calls)
     return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def run_command(*arguments: object, env: Mapping[str, str] | None = None) -> tuple[float, int]:
+    """Run the `gatewise` command, and return its seconds and its peak memory in bytes (on Linux)."""
+    script = (
+        "import sys; from gatewise.cli import main; status = main(sys.argv[1:]); "
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]); sys.exit(status)"
+    )
+    start = time.perf_counter()
+    line = [sys.executable, "-c", script, *map(str, arguments)]
+    done = subprocess.run(line, capture_output=True, text=True, env=env)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return time.perf_counter() - start, 1024 * int(done.stdout.split()[-1])
 
 
 def resume(benchmark: str, case: str, measure: Callable[[], Any]) -> Any:

@@ -32,12 +32,12 @@ def set_keys(keys: Floats, feature: int, value: float) -> None:
 
 
 @inlined
-def _descend(nodes: Array, keys: Floats, starts: Array, at: Array, depth: int) -> None:
-    """Move each lane from node `at` to its leaf; its row's keys begin at `starts`."""
+def _descend(nodes: Array, keys: Floats, start: int, stride: int, at: Array, depth: int) -> None:
+    """Move each lane from node `at` to its leaf. Its keys begin at `start + lane × stride`."""
     for level in range(depth):
         for lane in range(LANES):
             node = nodes[at[lane]]
-            right = keys[starts[lane] + node["key"]] > node["threshold"]
+            right = keys[np.uint64(start + lane * stride) + node["key"]] > node["threshold"]
             at[lane] = node["left"] + np.uint32(right)
         if level >= 9 and level & 1:  # shallow trees are not worth the check
             walking = False
@@ -54,8 +54,7 @@ def sum_trees(packed: Packed, keys: Floats, sums: Floats) -> None:
     n_rows, n_keys = keys.shape
     width = leaves.shape[1]
     flat = keys.ravel()
-    lanes = np.empty((2, LANES), np.uint64)
-    starts, at = lanes[0], lanes[1]
+    at = np.empty(LANES, np.uint64)  # unsigned indices spare Numba's check for negative ones
     for row in range(n_rows):
         for output in range(len(base)):
             sums[row, output] = base[output]
@@ -64,8 +63,8 @@ def sum_trees(packed: Packed, keys: Floats, sums: Floats) -> None:
     for tree in trees:
         for first in range(0, n_grouped, LANES):
             for lane in range(LANES):
-                starts[lane], at[lane] = (first + lane) * n_keys, tree["root"]
-            _descend(nodes, flat, starts, at, tree["depth"])
+                at[lane] = tree["root"]
+            _descend(nodes, flat, first * n_keys, n_keys, at, tree["depth"])
             if width == 1:
                 for lane in range(LANES):
                     sums[np.uint64(first + lane), tree["output"]] += leaves[leaf_of[at[lane]], 0]
@@ -80,9 +79,9 @@ def sum_trees(packed: Packed, keys: Floats, sums: Floats) -> None:
             depth = 0
             for lane in range(LANES):
                 tree = trees[min(first + lane, len(trees) - 1)]
-                starts[lane], at[lane] = row * n_keys, tree["root"]
+                at[lane] = tree["root"]
                 depth = max(depth, int(tree["depth"]))
-            _descend(nodes, flat, starts, at, depth)
+            _descend(nodes, flat, row * n_keys, 0, at, depth)
             for lane in range(min(LANES, len(trees) - first)):
                 offset, leaf = trees[first + lane]["output"], leaf_of[at[lane]]
                 for output in range(width):
