@@ -70,10 +70,10 @@ def print_tables(results: Results) -> None:
         share, rate = (results.mean(column, method, **where) for column in ("routed", "violation"))
         return "–" if share is None else f"{share:.3f} ({number(rate)})"
 
-    gate = ["safe_share", "auc", "ece", "hindsight"]
+    gate = ["safe_share", "auc", "ece", "safe_in_training", "hindsight"]
     table(
         "Table 1. At α = 0.2: the gate, then each method's routed share (violation rate)",
-        ["τ", "π", "AUC", "ECE", "hindsight", *METHODS, "default's π", "default's AUC"],
+        ["τ", "π", "AUC", "ECE", "training π", "hindsight", *METHODS, "default π", "default AUC"],
         [
             [tolerance]
             + [number(results.mean(column, tolerance=tolerance)) for column in gate]

@@ -103,6 +103,7 @@ def judge(X: np.ndarray, run: dict, seed: int) -> Iterator[dict]:
                 "alpha": alpha,
                 "rule": rule,
                 "safe_share": found.safe_share,
+                "safe_in_training": float(safe[train].mean()),
                 "auc": None if np.isnan(found.auc) else found.auc,
                 "ece": ece,
                 "hindsight": found.feasible_share,

@@ -55,7 +55,7 @@ def gatewise(*arguments: object) -> None:
     subprocess.run([GATEWISE, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
 
 
-def main(rows: tuple[int, ...] = (1000, 100_000), rounds: int = 3) -> None:
+def main(rows: tuple[int, ...] = (1000, 100_000), rounds: int = 1) -> None:
     """Print the median seconds and the kilobytes for each number of test rows, read from CSV."""
     FOLDER.mkdir(parents=True, exist_ok=True)
     results = []

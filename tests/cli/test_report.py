@@ -84,7 +84,7 @@ def test_a_logged_reference_and_labels_in_another_case(run):
     old, new = write(pets, 600, 400)
     model = gw.RoutedClassifier("answer", surrogate="linear", gate="linear")
     gw.save(model.fit(old.drop("pet"), old["pet"]), "model.gw")
-    new.with_columns(pl.col("pet").str.to_uppercase()).write_csv("new.csv")
+    new.with_columns(pl.col("pet").str.to_uppercase(), remark=pl.lit("fine")).write_csv("new.csv")
     printed = run("report model.gw new.csv -o out.html")
     assert counted(model.route(new), model.is_safe(new, new["pet"])) in printed
 

@@ -49,7 +49,9 @@ def test_the_size_of_the_page_does_not_grow_with_the_rows(regressor, table, repo
 
 
 def test_the_verdict_follows_the_test_rows(router):
-    assert router_page(router, *sites(1, 3000)).mood == "good"
+    healthy = router_page(router, *sites(1, 3000))
+    assert healthy.mood == "good"
+    assert "weak where site is “bad”" in healthy.verdict
     drifted = router_page(router, *sites(1, 3000, risk=0.15))
     assert drifted.mood == "bad"
     assert "contradict" in drifted.verdict

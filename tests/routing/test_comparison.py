@@ -68,7 +68,7 @@ def test_no_baseline_sees_the_outcome_of_a_row_that_it_judges():
     assert (before[:, others] != after[:, others]).any(axis=1).all()
 
 
-def test_the_ridge_interval_covers_all_rows_but_promises_nothing_of_routed_ones():
+def test_the_ridge_bound_covers_all_rows_but_promises_nothing_of_routed_ones():
     X, degradation = world(3, 30_000)
     training, calibration, test = np.split(np.arange(30_000), 3)
     ridge = baselines.RidgeConformal.fit(X, degradation, training, calibration, [0, 0])

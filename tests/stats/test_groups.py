@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -94,3 +96,9 @@ def test_bad_input_is_named():
         gw.certify_groups([1], [1], ["a"]).route([1, 2, 3], ["a"])
     with pytest.raises(ValueError, match="At most 1,000 groups"):
         gw.certify_groups(np.ones(1001), np.ones(1001), np.arange(1001))
+
+
+def test_a_file_of_format_1_still_opens():
+    loaded = gw.load(Path(__file__).parents[1] / "golden" / "v1" / "two_groups.gw")
+    assert (list(loaded), loaded.too_small) == (["north", "south"], ("tiny",))
+    assert loaded.route([10, 10, 60], ["north", "south", "south"]).tolist() == [True, False, True]

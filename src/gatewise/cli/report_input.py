@@ -1,5 +1,6 @@
 """Reading a router's test rows, their outcomes and their prices for `gatewise report`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from gatewise.routing.base import CertifiedGate
 from gatewise.routing.ladder import Ladder, safe_by_quality
 from gatewise.routing.models import Absent
 from gatewise.routing.routed import RoutedModel
+from gatewise.stats.arrays import Label
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Outcomes:
     Parameters
     ----------
     target
-        The column of true values. By default the only one that is neither a feature nor an id.
+        The column of true values. By default the only one with such values and no other role.
     reference
         The column of the reference's answers, if the file does not hold the reference.
     tolerance
@@ -57,13 +59,18 @@ class _TestFile:
         require_filled(rows, self.path, needed)
         return rows
 
-    def spare_column(self, taken: dict[str, Kind], flag: str) -> str:
-        """Return the one column that has no other role."""
+    def spare_column(self, taken: dict[str, Kind], flag: str, labels: Sequence[Label]) -> str:
+        """Return the one column with no other role that holds `labels`, or without them numbers."""
         known = taken | self.features
         rows = read_table(self.path, known, options=self.options)
-        spare = [c.name for c in rows if c.name not in known and _is_informative(self.path, c)]
+        if rows.is_empty():
+            raise ValueError(f"{self.path} has no rows.")
+        others = [name for name in rows.columns if name not in known]
+        spare = [
+            n for n in others if _holds(rows[n], labels) and _is_informative(self.path, rows[n])
+        ]
         if len(spare) != 1:
-            found = ", ".join(map(repr, spare[:10])) or "none"
+            found = ", ".join(map(repr, others[:10])) or "none"
             raise ValueError(
                 f"Name the column of outcomes with {flag}. Besides the features, {self.path} has "
                 f"{found}."
@@ -100,7 +107,7 @@ def read_router_rows(
             arguments = {"y": safe_by_quality(table, tolerance)[:, 0]}
             told += f", with a tolerance of {tolerance:g}"
     else:
-        safe = log.safe or source.spare_column(needed, "--safe, or pass --models")
+        safe = log.safe or source.spare_column(needed, "--safe, or pass --models", (False, True))
         rows = source.read(needed | {safe: "flag"})
         arguments, told = {"y": rows[safe]}, f"the column {safe!r}"
 
@@ -151,7 +158,7 @@ def _labels(
         )
     if not model.task_.agreement:
         taken = needed | dict.fromkeys(columns.values(), kind)
-        columns["y"] = named.target or source.spare_column(taken, "--target")
+        columns["y"] = named.target or source.spare_column(taken, "--target", classes)
     if clash := set(columns.values()) & set(source.features):
         raise ValueError(f"The column {min(clash)!r} is a feature, and cannot hold outcomes.")
     rows = source.read(needed | dict.fromkeys(columns.values(), kind))
@@ -163,6 +170,16 @@ def _labels(
             arguments[name] = cells.replace({cell: labels[i] for cell, i in found.items()})
     told = f"the column {columns['y']!r}" if "y" in columns else "the reference's answers"
     return rows, arguments, told
+
+
+def _holds(column: pl.Series, labels: Sequence[Label]) -> bool:
+    if not labels:
+        return column.dtype.is_numeric()
+    if column.dtype == pl.Boolean:
+        return len(labels) == 2
+    spelled = [str(int(label) if isinstance(label, bool) else label) for label in labels]
+    cells = column.drop_nulls().cast(pl.String)
+    return 2 * int(cells.is_in(list(_match(cells.unique(), spelled))).sum()) > len(cells)
 
 
 def _qualities(rows: pl.DataFrame, columns: dict[str, str]) -> dict[str, Any]:

@@ -119,6 +119,7 @@ def coverage_over_time(
     ax.plot(kept + window, rolling[kept], "o" if len(kept) == 1 else "-", color=BLUE, linewidth=1)
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    ax.set_ylim(max(min(rolling.min() - 0.03, 1 - 2 * (alpha or 0)), -0.02), 1.005)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     return _target(ax, ax.axhline, alpha)
 
@@ -197,7 +198,7 @@ def _shares(
     _mark(ax, certified_at, trial.routed.mean())
     ax.set(ylabel="routed share", ylim=(-0.02, 1.02))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    return _legend(ax, "best")
+    return _legend(ax, "lower right" if hindsight[len(grid) // 2] > 0.3 else "upper left")
 
 
 def _axes(ax: Axes | None, title: str, xlabel: str, ylabel: str = "") -> Axes:

@@ -12,7 +12,7 @@ from gatewise.report.layout import Mood, Page, Plot, Section, Table
 from gatewise.report.money import Bill, bill
 from gatewise.report.rates import Rate
 from gatewise.report.rules import tree_rules
-from gatewise.report.slices import FEWEST_ROWS, worst_slices
+from gatewise.report.slices import FEWEST_ROWS, Slice, worst_slices
 from gatewise.routing.base import CertifiedGate
 from gatewise.routing.comparison import Comparison, compare
 from gatewise.routing.ladder import Ladder
@@ -27,7 +27,7 @@ from gatewise.stats.recalibration import are_probabilities
 _METHODS = {
     "certified": "This router",
     "pointwise": "Tests each threshold alone, so it misleads more often than δ",
-    "ridge conformal": "Routes if an interval for the degradation ends within τ",
+    "ridge conformal": "Routes if an upper bound on the degradation is within τ",
     "naive 0.5": "Routes if the gate thinks the row more likely safe than not",
     "random": "Routes as many rows as this router, at random",
     "always surrogate": "Routes every row",
@@ -51,6 +51,9 @@ def router_page(
     result = compare(model, X, y, answers=answers, groups=groups)
     trial, speed = result.trial, measure_speed(model, X)
     money = None if cost is None else bill(model, X, cost, cascade)
+    slices, (verdict, mood) = worst_slices(trial), _verdict(trial)
+    if mood != "bad" and (weak := [each for each in slices if each.over_alpha]):
+        verdict += f" The router is weak where {weak[0].condition} ({weak[0].violations})."
     headline = {
         "Test rows": f"{len(trial.safe):,}",
         "Routed share": f"{trial.routed.mean():.1%}",
@@ -66,11 +69,11 @@ def router_page(
         _gate(result),
         _baselines(result),
         _savings(model, X, speed, money),
-        _slices(trial),
+        _slices(slices),
         *_rules(model, trial),
     ]
     guarantee = trial.certificate.statement
-    return Page("Routing report", guarantee, *_verdict(trial), headline, sections, _about(model))
+    return Page("Routing report", guarantee, verdict, mood, headline, sections, _about(model))
 
 
 def _violations(trial: Trial, rows: Ints | slice = slice(None)) -> Rate:
@@ -149,7 +152,7 @@ def _group_table(trial: Trial, certificates: GroupCertificates) -> Table:
 def _other_settings(model: CertifiedGate, result: Comparison) -> Section:
     shown = [Plot(partial(plots.share_by_alpha, result), "The same models at other values of α.")]
     if isinstance(model, RoutedModel) and (model.task_.classes is None or model.task_.own_loss):
-        caption = "The same models at other tolerances. Training for one may route more."
+        caption = "The same models at other tolerances, not retrained."
         shown.append(Plot(partial(plots.share_by_tolerance, result), caption))
     warning = (
         "These curves are uncertified. A setting that is picked from them has no guarantee until "
@@ -211,8 +214,8 @@ def _savings(model: CertifiedGate, X: Any, speed: Speed, money: Bill | None) -> 
     return Section("Time and money", paragraphs, (), tables)
 
 
-def _slices(trial: Trial) -> Section:
-    title, slices = "Where violations gather", worst_slices(trial)
+def _slices(slices: list[Slice]) -> Section:
+    title = "Where violations gather"
     if not slices:
         return Section(
             title, [f"No slice of {FEWEST_ROWS} or more routed rows is above the overall rate."]

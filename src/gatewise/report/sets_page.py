@@ -34,7 +34,7 @@ def sets_page(
     trial = run_sets(model, proba, y, **row_data)
     sets, alpha, hits = trial.sets, trial.alpha, metrics.covered(trial.sets, trial.labels)
     named = np.array(trial.classes, object)[trial.labels]
-    window = min(500, max(len(hits) // 5, 1))
+    window = max(min(500, len(hits) // 5), len(hits) // 50, 1)
     worst = metrics.worst_window_coverage(sets, trial.labels, window)
     shares = metrics.size_shares(sets)
     headline = {
@@ -63,11 +63,11 @@ def sets_page(
         f"{shares[0]:.1%} none."
     )
     sections = [coverage, _sizes_and_costs(trial, sizes, review_cost, error_cost)]
-    about = {"Model": type(model).__name__}
+    about, lines = {"Model": type(model).__name__}, model.describe().splitlines()
     if isinstance(model, OnlineSets):
         delay = np.mean(row_data.get("delay", 0))
-        about["Replay"] = f"from the saved state, with each label {delay:g} rows late"
-    guarantee = " ".join(model.describe().splitlines())
+        about["Replay"] = f"with each label {delay:g} rows late, from this state: {lines.pop()}"
+    guarantee = " ".join(lines)
     verdict = _verdict(trial, hits, tables)
     return Page("Prediction set report", guarantee, *verdict, headline, sections, about)
 

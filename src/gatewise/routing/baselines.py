@@ -20,9 +20,9 @@ MOST_FITTED = 20_000
 
 @dataclass(frozen=True)
 class RidgeConformal:
-    """Routes a row if the split conformal interval for its degradation ends within the tolerance.
+    """Routes a row if a split conformal upper bound on its degradation is within the tolerance.
 
-    The interval holds for 1 − α of all rows, which says nothing about the routed ones.
+    The bound holds for 1 − α of all rows, which says nothing about the routed ones.
     """
 
     ridge: Linear
@@ -39,7 +39,7 @@ class RidgeConformal:
     ) -> Self:
         """Fit on the `training` rows, and take residuals on those of `calibration`."""
         ridge = fit_linear(matrix[training], n_levels, degradation[training], classify=False)
-        return cls(ridge, np.abs(degradation[calibration] - ridge.raw(matrix[calibration])[:, 0]))
+        return cls(ridge, degradation[calibration] - ridge.raw(matrix[calibration])[:, 0])
 
     def route(self, matrix: Floats, tolerance: float, alpha: float) -> Bools:
         return self.ridge.raw(matrix)[:, 0] + conformal_quantile(self.residuals, alpha) <= tolerance
