@@ -38,7 +38,8 @@ def proven(
         try:
             for got, wanted in zip(fast(), expected, strict=True):
                 size = float(wanted.detach().nan_to_num(0, 0, 0).abs().max())
-                torch.testing.assert_close(got, wanted, rtol=0, atol=1e-3 * size + 1e-6)
+                slack = 1e-3 * size + 1e-6
+                torch.testing.assert_close(got, wanted, rtol=0, atol=slack, equal_nan=True)
         except Exception as error:
             message = f"The fast {key[0]} failed its check here, so plain PyTorch runs: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gatewise.nn import backend
-from gatewise.nn.cpu.readout import EPSILON, Readout
+from gatewise.nn.cpu.readout import EPSILON, read_out
 from gatewise.nn.scan import scan
 
 TRANSITIONS = ("complex", "real", "dense")
@@ -64,7 +64,7 @@ class Block(nn.Module):
         states = scan(functional.linear(x, weight, bias), rate, mix, gain, start)
         scale, shift = self.norm.weight.to(states.dtype), self.norm.bias.to(states.dtype)
         if backend.choose(states) == "numba":
-            out = Readout.apply(states, scale, shift, x.float() if self.skip else None)
+            out = read_out(states, scale, shift, x.float() if self.skip else None)
         else:
             out = functional.layer_norm(states, scale.shape, scale, shift, EPSILON).relu()
             out = out + x if self.skip else out

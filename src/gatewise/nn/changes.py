@@ -30,7 +30,7 @@ class Changes(nn.Module):
             self.sensitivity[channel] = 4 / float(np.median(column)) if len(column) else 4.0
 
     def forward(self, x: Tensor, lengths: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
-        """Return (batch, steps, 2·channels), missing values as 0, and each sequence's last frame."""
+        """Return (batch, steps, 2·channels), with missing values as 0, and the last frames."""
         frames = x.to(last.dtype)
         if backend.choose(frames) == "numba" and not (x.requires_grad or last.requires_grad):
             both = numba_kernels.with_changes(frames, last, self.sensitivity.float())

@@ -159,22 +159,23 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """Return (n, classes), in the order of `classes_`. A sequence of only NaN gets even odds."""
+        """Return (n, classes), in the order of `classes_`; even odds if all values are NaN."""
         data = self.pack(X)
         return np.asarray(softmax(training.logits_of(self.network_, data) / self.temperature_, 1))
 
     def predict(self, X: Any) -> Array:
         """Return the likeliest class of each sequence."""
         best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        return np.asarray(self.classes_[best])
 
     @torch.no_grad()
     def predict_trust(self, X: Any) -> Floats | list[Floats]:
         """Return each frame's trust, from 0 to 1: (n, steps) for an array, and else a list."""
-        data, found = self.pack(X), {}
+        data = self.pack(X)
+        found: dict[int, Floats] = {}
         for rows in data.by_length():
             trust = self.network_(data.batch(rows)).trust.double().cpu().numpy()
-            found |= {row: trust[i, : data.lengths[row]] for i, row in enumerate(rows)}
+            found |= {int(row): trust[i, : data.lengths[row]] for i, row in enumerate(rows)}
         ordered = [found[row] for row in range(len(data))]
         return np.stack(ordered) if getattr(X, "ndim", None) == 3 else ordered
 

@@ -34,12 +34,13 @@ def record(
     if name == "triton" and fits and model.blocks[0].transition != "dense":
         from gatewise.nn.cuda import feedback as triton_kernels
 
-        trial = (model, x[:2, :16], present[:2, :16], state._make(part[:2] for part in state))
+        trial = (model, x[:2, :16], present[:2, :16], type(state)(*(part[:2] for part in state)))
         fast = partial(_fused, triton_kernels.record)
         sizes = (x.shape[2], model.classes, model.width, len(model.blocks), model.trust)
         key = ("feedback kernel", x.device, *sizes)
-        if backend.proven(key, partial(fast, *trial), partial(reference, *trial)):
-            return fast(model, x, present, state)
+        with torch.autocast(x.device.type, enabled=False):
+            if backend.proven(key, partial(fast, *trial), partial(reference, *trial)):
+                return fast(model, x, present, state)
     return reference(model, x, present, state)
 
 

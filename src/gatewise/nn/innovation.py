@@ -51,7 +51,7 @@ class Innovation(nn.Module):
         rests = _rests(values)
         table = torch.tensor(np.vstack([_predictors(values), _longest_rests(rests)])).float()
         frames = ~np.isnan(values).all(2)
-        repeats = (np.nan_to_num(rests, nan=1) > 0).all(2)[frames].mean()
+        repeats = (np.nan_to_num(rests[frames], nan=1) > 0).all(1).mean()
         limits = torch.tensor([_NEVER, -_NEVER, _STRAY, 0, repeats > _RARE], dtype=torch.float32)
         lengths = torch.full((len(x),), x.shape[1])
         blank = rules.blank_memory(len(x), x.shape[2], x)

@@ -1,5 +1,6 @@
 """The model's one recurrence, with its plain reference."""
 
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -34,8 +35,8 @@ def scan(drive: Tensor, rate: Tensor, mix: Tensor, gain: Tensor, start: Tensor) 
     dtype = torch.promote_types(drive.dtype, torch.float32)
     arguments = [tensor.to(dtype) for tensor in (drive, rate, mix, gain, start)]
     kernels = _kernels(arguments[0]) if rate.ndim == 3 else None
-    states: Tensor = reference(*arguments) if kernels is None else _Scan.apply(kernels, *arguments)
-    return states
+    run: Callable[..., Tensor] = reference if kernels is None else partial(_Scan.apply, kernels)
+    return run(*arguments)
 
 
 def reference(drive: Tensor, rate: Tensor, mix: Tensor, gain: Tensor, start: Tensor) -> Tensor:
@@ -89,4 +90,8 @@ def _trial(device: torch.device, width: int, run: Any, steps: int = 67) -> list[
             for shape in shapes
         ]
         states = run(*arguments)
-        return [states, *torch.autograd.grad(states.square().sum(), arguments)]
+        slopes = torch.autograd.grad(states.square().sum(), arguments)
+        # Gates that need no gradient take another kernel.
+        drive, rate, mix, gain, start = arguments
+        ungated = run(drive, rate, mix.detach(), gain.detach(), start).square().sum()
+        return [states, *slopes, *torch.autograd.grad(ungated, [drive, rate, start])]

@@ -9,7 +9,7 @@ import torch
 
 from gatewise.nn.faults import FAULTS
 from gatewise.nn.model import TrustGatedSSM, as_names
-from gatewise.stats.arrays import Floats
+from gatewise.stats.arrays import Array, Floats
 from gatewise.stats.checks import check_choice, check_count, check_rate
 from gatewise.stats.classes import ClassColumns, Label
 
@@ -30,10 +30,12 @@ class Architecture(msgspec.Struct):
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        settings = {name: getattr(estimator, name) for name in cls.__struct_fields__}
-        return cls(
-            **settings | {"gates": as_names(estimator.gates), "changes": bool(estimator.changes)}
-        )
+        settings: dict[str, Any] = {
+            name: getattr(estimator, name) for name in cls.__struct_fields__
+        }
+        settings["gates"] = as_names(estimator.gates)
+        settings["changes"] = bool(estimator.changes)
+        return cls(**settings)
 
     def build(self, channels: int, classes: int) -> TrustGatedSSM:
         return TrustGatedSSM(channels, classes, **msgspec.structs.asdict(self))
@@ -68,11 +70,14 @@ class Recipe(msgspec.Struct):
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        settings = {name: getattr(estimator, name) for name in cls.__struct_fields__}
+        settings: dict[str, Any] = {
+            name: getattr(estimator, name) for name in cls.__struct_fields__
+        }
         seed = estimator.random_state
         settings["random_state"] = seed if isinstance(seed, int | np.integer) else None
         settings["temperature_scaling"] = bool(estimator.temperature_scaling)
-        return cls(**settings | {"faults": as_names(estimator.faults)})
+        settings["faults"] = as_names(estimator.faults)
+        return cls(**settings)
 
 
 class SequenceState(msgspec.Struct):
@@ -97,7 +102,8 @@ class SequenceState(msgspec.Struct):
             raise ValueError(f"there must be {channels} distinct channel names")
         if not 0 < self.temperature < math.inf:
             raise ValueError(f"the temperature must be above 0; got {self.temperature}")
-        if not all(np.isfinite(array).all() for array in (self.scaling, *self.weights.values())):
+        arrays: list[Array] = [self.scaling, *self.weights.values()]
+        if not all(np.isfinite(array).all() for array in arrays):
             raise ValueError("the weights must be finite")
         # The file's own size bounds the network that is built to compare shapes with.
         shape = self.architecture

@@ -21,7 +21,7 @@ def simd_kernel(function: Function) -> Function:
     It counts no references, which would cost more than a short row's arithmetic. So it cannot
     allocate: the caller passes in any working space.
     """
-    compile_ = numba.njit(
+    compile_ = numba.njit(  # type: ignore[call-overload]
         cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False
     )
     return cast(Function, compile_(function))

@@ -1,5 +1,6 @@
 """A block's output, skip + relu(layer_norm(states)), in one pass over memory each way."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from gatewise.stats.arrays import Array
 EPSILON = 1e-5
 
 
-class Readout(torch.autograd.Function):
+class _Readout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, scale: Tensor, shift: Tensor, skip: Any) -> Tensor:
         out = new_floats(*states.shape)
@@ -33,6 +34,9 @@ class Readout(torch.autograd.Function):
         launch(_backward, [d_out, states, moments, d_states, d_affine], scale, shift)
         d_scale, d_shift = d_affine.sum(0)
         return d_states, d_scale, d_shift, d_out if ctx.skips else None
+
+
+read_out: Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor] = _Readout.apply
 
 
 @simd_kernel

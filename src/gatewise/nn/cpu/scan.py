@@ -1,6 +1,7 @@
 """The scan on the CPU. A state is viewed as (2, pairs); see `gatewise.nn.scan`."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gatewise.nn.cpu.launch import launch, new_floats, simd_kernel
@@ -33,7 +34,7 @@ def backward(
 
 
 def _paired(tensor: Tensor) -> Tensor:
-    return tensor.unflatten(-1, (2, -1))
+    return torch.unflatten(tensor, -1, (2, -1))
 
 
 @simd_kernel

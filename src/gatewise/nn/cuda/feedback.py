@@ -4,6 +4,9 @@ All that a program carries from step to step stays in its registers, so its thre
 exchange data through global memory.
 """
 
+# Triton reads a kernel's annotations as its own types, so kernels have none for mypy.
+# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+
 import math
 
 import torch
@@ -31,8 +34,7 @@ def record(
     """Fill in the reliability `features`, and update `memory` in place."""
     depth, width = hidden.shape[1:]
     classes, units = plan.head.shape[1], plan.encoder_in.shape[1]
-    with torch.autocast(x.device.type, enabled=False):
-        drive = x @ plan.first[:-1] + plan.first[-1]
+    drive = x @ plan.first[:-1] + plan.first[-1]
     later = plan.later if depth > 1 else plan.first  # Unread; an empty tensor has no address.
     weights = (later, plan.pairs, plan.norms, plan.head, plan.encoder_in, plan.encoder_out)
     launch(
@@ -90,7 +92,7 @@ def _read_out(first, second, norm, k, pairs):
     return tl.maximum(first, 0.0), tl.maximum(second, 0.0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["steps"])
 def record_kernel(
     drive,
     present,

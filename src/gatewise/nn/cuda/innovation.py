@@ -1,5 +1,8 @@
 """The innovation source in Triton, a program a sequence; `innovation_rules` explains each rule."""
 
+# Triton reads a kernel's annotations as its own types, so kernels have none for mypy.
+# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+
 import torch
 import triton
 import triton.language as tl
@@ -26,7 +29,7 @@ def watch(
     return trust, held, after
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["steps"])
 def watch_kernel(
     x,
     lengths,

@@ -4,6 +4,9 @@ A program takes some pairs of one sequence, and walks through time in chunks. In
 steps' affine maps are composed by a parallel scan. No two programs write the same address.
 """
 
+# Triton reads a kernel's annotations as its own types, so kernels have none for mypy.
+# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+
 import torch
 import triton
 import triton.language as tl
@@ -84,7 +87,7 @@ def _store_pair(pointer, pairs, first, second, mask):
     tl.store(pointer + pairs, second, mask)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["steps"])
 def forward_kernel(
     drive, rate, mix, gain, start, states, steps, pairs, CHUNK: tl.constexpr, PAIRS: tl.constexpr
 ):
@@ -104,7 +107,7 @@ def forward_kernel(
         first, second = _last_row(firsts, CHUNK), _last_row(seconds, CHUNK)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["steps"])
 def backward_kernel(
     d_states,
     states,
