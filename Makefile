@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/.package
 	$(BIN)/gatewise demo
@@ -15,6 +15,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.package
+	$(BIN)/python -c "from gatewise.cli import app; print(app.generate_docs())" > docs/cli.md
 
 .venv/.package: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -98,9 +98,7 @@ def main(data: Path, dataset: str = "Fashion-MNIST") -> None:
     model.predict(million)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    print(
-        f"Predicting {million.nbytes / 1e6:.0f} MB of rows allocates {peak / 1e6:.0f} MB at most, output included."
-    )
+    print(f"A million rows: {million.nbytes / 1e6:.0f} MB in, {peak / 1e6:.0f} MB at the peak.")
 
     scores = rng.random(1_000_000)
     safe = rng.random(len(scores)) < scores**0.25

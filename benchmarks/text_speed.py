@@ -58,7 +58,7 @@ def million(data: Path) -> None:
 
 @app.command
 def tracer(data: Path, python: Path, seed: int = 0) -> None:
-    """Fit both on one split of MiniLM vectors. `python` is that of an environment with tracer-llm."""
+    """Fit both on one split of MiniLM vectors. `python` must have tracer-llm installed."""
     _, X, labels = banking77(data)
     y = labels.astype(str)
     fit, test = np.split(np.random.default_rng(seed).permutation(len(y)), [10_003])

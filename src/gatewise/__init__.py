@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from gatewise.io.gwfile import load as load
     from gatewise.io.gwfile import save as save
     from gatewise.report import plots as plots
+    from gatewise.report.page import write_report as write_report
     from gatewise.routing.comparison import compare as compare
     from gatewise.routing.estimators import RoutedClassifier as RoutedClassifier
     from gatewise.routing.estimators import RoutedRegressor as RoutedRegressor
@@ -55,6 +56,7 @@ _HOMES = {
     "plots": "report.plots",
     "recalibrate": "stats.recalibration",
     "save": "io.gwfile",
+    "write_report": "report.page",
 }
 __all__ = list(_HOMES)
 

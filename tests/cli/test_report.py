@@ -66,7 +66,9 @@ def test_a_routed_regressor_finds_its_target(run):
     assert hashlib.sha256(Path("new.csv").read_bytes()).hexdigest() in Path("out.html").read_text()
 
     new.with_columns(tax=pl.col("price") / 7).write_csv("wide.csv")
-    assert "--target" in run("report model.gw wide.csv -o out.html", 2)
+    assert "the column 'price'" in run("report model.gw wide.csv -o out.html")
+    new.with_columns(tax=pl.col("price") / 7).drop("price").write_csv("lacking.csv")
+    assert "has no column 'price'" in run("report model.gw lacking.csv -o out.html", 2)
     assert "never seen" in run("report model.gw old.csv -o out.html", 2)
     assert "is a feature" in run("report model.gw new.csv -o out.html --target area", 2)
     assert "--safe does not apply" in run("report model.gw new.csv -o out.html --safe price", 2)
@@ -90,11 +92,11 @@ def test_a_logged_reference_and_labels_in_another_case(run):
 
 
 @pytest.mark.parametrize("models", ["s l", "s m l"])
-def test_a_log_is_named_as_it_was_for_fit(models, run):
+def test_a_log_is_read_as_it_was_for_fit(models, run):
     _, new = write(log, 1000, 500)
     flags = f"--models {models} --cost {{}}_usd"
     run(f"fit old.csv --features hard --gate auto -o model.gw {flags}")
-    printed, model = run(f"report model.gw new.csv -o out.html {flags}"), gw.load("model.gw")
+    printed, model = run("report model.gw new.csv -o out.html --cost {}_usd"), gw.load("model.gw")
     routed = model.route(new)
     if isinstance(model, gw.Ladder):
         safe, paid = model.is_safe(new, new), model.spending(new, {"s": 1, "m": 3, "l": 9})

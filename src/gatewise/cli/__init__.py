@@ -15,7 +15,7 @@ app = App(
 # Commands are named by path and imported when run, which keeps --help quick.
 _COMMANDS = {
     "demo": "Run certified routing on a bundled data set.",
-    "fit": "Train and certify a cheap model and its gate on a table.",
+    "fit": "Train and certify a cheap model on a table, or a router on a log.",
     "predict": "Answer the rows of a table with a fitted model.",
     "report": "Write an HTML report on a router or set predictor, from test rows.",
     "certify": "Certify a threshold from a file of gate scores and outcomes.",

@@ -4,22 +4,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import Group, Parameter
-
 from gatewise.cli.fit_log import fit_log
 from gatewise.cli.fit_options import Features, Holdout, Log, Request, Training
 from gatewise.cli.fit_table import fit_table
-from gatewise.cli.options import TableFlags
+from gatewise.cli.options import TableFlags, flag_group
 from gatewise.cli.summary import Output, Switch, facts, print_json, working
 from gatewise.io import gwfile
 from gatewise.io.atomic import check_destination
 from gatewise.routing.base import CertifiedGate
 from gatewise.routing.timing import measure_speed
 from gatewise.stats.checks import check_rate
-
-
-def _flags(title: str, order: float) -> Parameter:
-    return Parameter(name="*", group=Group(title, sort_key=order))
 
 
 def fit(
@@ -32,10 +26,10 @@ def fit(
     delta: float = 0.1,
     gate: Literal["auto", "boosted", "linear", "platt"] = "auto",
     json: Switch = False,
-    training: Annotated[Training | None, _flags("From a table", 0.1)] = None,
-    log: Annotated[Log | None, _flags("From a log of models", 0.2)] = None,
-    columns: Annotated[Features | None, _flags("Features", 0.3)] = None,
-    holdout: Annotated[Holdout | None, _flags("Calibration", 0.4)] = None,
+    training: Annotated[Training | None, flag_group("From a table", 0.1)] = None,
+    log: Annotated[Log | None, flag_group("From a log of models", 0.2)] = None,
+    columns: Annotated[Features | None, flag_group("Features", 0.3)] = None,
+    holdout: Annotated[Holdout | None, flag_group("Calibration", 0.4)] = None,
     table: TableFlags = None,
 ) -> None:
     """Train and certify a cheap model and its gate on a table, or a router on a log.

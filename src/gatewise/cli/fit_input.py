@@ -75,7 +75,7 @@ def read_tables(
     features = [
         name
         for name in rows.columns
-        if name in named or (name not in kinds and _is_informative(request.data, rows[name]))
+        if name in named or (name not in kinds and is_informative(request.data, rows[name]))
     ]
     if not features:
         raise ValueError(
@@ -89,7 +89,7 @@ def read_tables(
     return Tables(rows, held_out, features, holdout.groups)
 
 
-def _is_informative(path: Path, column: pl.Series) -> bool:
+def is_informative(path: Path, column: pl.Series) -> bool:
     """An id says nothing about a new row, and as a category it would be stored in the model."""
     named_so = column.dtype.is_integer() and _NAMED_LIKE_AN_ID.fullmatch(column.name)
     unique = (named_so or column.dtype == pl.String) and len(column) >= 20

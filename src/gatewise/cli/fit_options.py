@@ -109,7 +109,9 @@ class Log:
     models: Names = ()
     quality: str | None = None
     cost: str | None = None
-    prices: Annotated[tuple[float, ...], Parameter(consume_multiple=True, negative="")] = ()
+    prices: Annotated[
+        tuple[float, ...], Parameter(consume_multiple=True, negative="", show_default=False)
+    ] = ()
     confidence: str | None = None
     safe: str | None = None
 

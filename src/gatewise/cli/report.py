@@ -6,10 +6,9 @@ from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
-from cyclopts import Group, Parameter
 
 from gatewise.cli.fit_options import Log
-from gatewise.cli.options import TableFlags
+from gatewise.cli.options import TableFlags, flag_group
 from gatewise.cli.report_input import Outcomes, read_router_rows
 from gatewise.cli.sets_input import ColumnOptions, ProbabilityTable
 from gatewise.cli.summary import Output, working
@@ -40,10 +39,6 @@ class Review:
     delay: int = 0
 
 
-def _flags(title: str, order: float) -> Parameter:
-    return Parameter(name="*", group=Group(title, sort_key=order))
-
-
 def report(
     model: Path,
     data: Path,
@@ -51,16 +46,16 @@ def report(
     *,
     output: Output,
     embedding: Path | None = None,
-    outcomes: Annotated[Outcomes | None, _flags("Routers", 0.1)] = None,
-    log: Annotated[Log | None, _flags("Logs of models, and prices", 0.2)] = None,
-    columns: Annotated[ColumnOptions | None, _flags("Prediction sets", 0.3)] = None,
-    review: Annotated[Review | None, _flags("Review and replay", 0.4)] = None,
+    outcomes: Annotated[Outcomes | None, flag_group("Routers", 0.1)] = None,
+    log: Annotated[Log | None, flag_group("Logs of models, and prices", 0.2)] = None,
+    columns: Annotated[ColumnOptions | None, flag_group("Prediction sets", 0.3)] = None,
+    review: Annotated[Review | None, flag_group("Review and replay", 0.4)] = None,
     table: TableFlags = None,
 ) -> None:
     """Write an HTML report on a router or set predictor, from test rows.
 
-    Name the columns as you did for `gatewise fit` or `gatewise sets`. A routed model's two models
-    are called surrogate and reference, in that order.
+    A router's outcomes are in the columns that `gatewise fit` read, unless you name others. A
+    routed model's two models are called surrogate and reference, in that order.
 
     Parameters
     ----------

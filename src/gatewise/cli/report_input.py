@@ -1,23 +1,22 @@
 """Reading a router's test rows, their outcomes and their prices for `gatewise report`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from gatewise.cli.fit_input import _is_informative
-from gatewise.cli.fit_log import _columns
+from gatewise.cli.fit_input import is_informative
+from gatewise.cli.fit_log import LogColumns
 from gatewise.cli.fit_options import Log
-from gatewise.cli.sets_input import _match
+from gatewise.cli.sets_input import match_labels
 from gatewise.cli.summary import require_filled
 from gatewise.io.scoring import feature_kinds
 from gatewise.io.tables import Kind, TableOptions, read_table
 from gatewise.report.money import PAIR
 from gatewise.routing.base import CertifiedGate
-from gatewise.routing.ladder import Ladder, safe_by_quality
+from gatewise.routing.ladder import Ladder
 from gatewise.routing.models import Absent
 from gatewise.routing.routed import RoutedModel
 from gatewise.stats.arrays import Label
@@ -30,11 +29,11 @@ class Outcomes:
     Parameters
     ----------
     target
-        The column of true values. By default the only one with such values and no other role.
+        The column of true values. By default the one that the model was fitted on.
     reference
         The column of the reference's answers, if the file does not hold the reference.
     tolerance
-        With --models, the tolerance that the router was fitted with; 0 if left out.
+        With --models, the tolerance that the router was fitted with, if the file does not say.
     groups
         A column that marks related rows. One of each counts.
     """
@@ -67,7 +66,7 @@ class _TestFile:
             raise ValueError(f"{self.path} has no rows.")
         others = [name for name in rows.columns if name not in known]
         spare = [
-            n for n in others if _holds(rows[n], labels) and _is_informative(self.path, rows[n])
+            n for n in others if _holds(rows[n], labels) and is_informative(self.path, rows[n])
         ]
         if len(spare) != 1:
             found = ", ".join(map(repr, others[:10])) or "none"
@@ -82,43 +81,53 @@ def read_router_rows(
     model: CertifiedGate, path: Path, named: Outcomes, log: Log, options: TableOptions | None
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Return the arguments of `write_report`, and in words where the outcomes came from."""
+    named, log = _as_fitted(model, named, log)
     _refuse_misfits(model, named, log)
     source = _TestFile(path, options, feature_kinds(model))
     models = list(model.models if isinstance(model, Ladder) else log.models or PAIR)
     used = models
     if isinstance(model, Ladder):
         used = [*(rung.model for rung in model.rungs_), models[-1]]
-    if log.prices and (log.cost or len(log.prices) != len(models)):
-        raise ValueError(f"--prices takes the place of --cost, with a price for each of {models}.")
-    cost_columns = _columns("--cost", log.cost, used)
-    needed: dict[str, Kind] = dict.fromkeys(cost_columns.values(), "number")
+    columns = LogColumns.of(log, models, used)
+    needed: dict[str, Kind] = dict.fromkeys(columns.cost.values(), "number")
     if named.groups is not None:
         needed[named.groups] = "text"
 
     if isinstance(model, RoutedModel):
         rows, arguments, told = _labels(model, source, needed, named)
     elif isinstance(model, Ladder) or log.models:
-        quality = _columns("--quality", log.quality or "{}", used)
-        rows = source.read(needed | dict.fromkeys(quality.values(), "infer"))
-        arguments = {"y": _qualities(rows, quality)}
-        told = f"the columns {', '.join(map(repr, quality.values()))}"
+        rows = source.read(needed | dict.fromkeys(columns.quality.values(), "infer"))
+        arguments = {"y": columns.qualities(rows)}
+        told = f"the columns {', '.join(map(repr, columns.quality.values()))}"
         if not isinstance(model, Ladder):
-            table, tolerance = np.column_stack([*arguments["y"].values()]), named.tolerance or 0.0
-            arguments = {"y": safe_by_quality(table, tolerance)[:, 0]}
-            told += f", with a tolerance of {tolerance:g}"
+            arguments = {"y": columns.safe(rows, named.tolerance)}
+            told += f", with a tolerance of {named.tolerance or 0:g}"
     else:
         safe = log.safe or source.spare_column(needed, "--safe, or pass --models", (False, True))
         rows = source.read(needed | {safe: "flag"})
         arguments, told = {"y": rows[safe]}, f"the column {safe!r}"
 
-    cost: dict[str, Any] = dict(zip(models, log.prices, strict=False))
-    cost |= {name: rows[column] for name, column in cost_columns.items()}
-    if cost:
+    if cost := columns.costs(rows):
         named_cost = cost if isinstance(model, Ladder) else zip(PAIR, cost.values(), strict=True)
         arguments |= {"cost": dict(named_cost), "cascade": log.confidence is not None}
     if named.groups is not None:
         arguments["groups"] = rows[named.groups]
     return arguments | {"X": rows.select(list(source.features))}, {"Outcomes": told}
+
+
+def _as_fitted(model: CertifiedGate, named: Outcomes, log: Log) -> tuple[Outcomes, Log]:
+    """Fill in what the user left out from what the file knows of its own fit."""
+    origin = model.origin_
+    if isinstance(model, RoutedModel):
+        return replace(named, target=named.target or origin.labels), log
+    log = replace(log, confidence=log.confidence or origin.confidence)
+    if log.safe or not origin.models:
+        return named, log if log.models else replace(log, safe=log.safe or origin.labels)
+    if named.tolerance is None and not isinstance(model, Ladder):
+        named = replace(named, tolerance=origin.tolerance)
+    return named, replace(
+        log, models=log.models or origin.models, quality=log.quality or origin.quality
+    )
 
 
 def _refuse_misfits(model: CertifiedGate, named: Outcomes, log: Log) -> None:
@@ -166,7 +175,7 @@ def _labels(
     if kind == "text":
         labels = [str(label) for label in classes]
         for name, cells in arguments.items():
-            found = _match(cells.unique(), labels)
+            found = match_labels(cells.unique(), labels)
             arguments[name] = cells.replace({cell: labels[i] for cell, i in found.items()})
     told = f"the column {columns['y']!r}" if "y" in columns else "the reference's answers"
     return rows, arguments, told
@@ -179,10 +188,4 @@ def _holds(column: pl.Series, labels: Sequence[Label]) -> bool:
         return len(labels) == 2
     spelled = [str(int(label) if isinstance(label, bool) else label) for label in labels]
     cells = column.drop_nulls().cast(pl.String)
-    return 2 * int(cells.is_in(list(_match(cells.unique(), spelled))).sum()) > len(cells)
-
-
-def _qualities(rows: pl.DataFrame, columns: dict[str, str]) -> dict[str, Any]:
-    if text := [name for name in columns.values() if rows[name].dtype == pl.String]:
-        raise ValueError(f"Column {text[0]!r} must hold numbers, or yes and no.")
-    return {model: rows[name].cast(pl.Float64) for model, name in columns.items()}
+    return 2 * int(cells.is_in(list(match_labels(cells.unique(), spelled))).sum()) > len(cells)

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
-from gatewise.cli.options import TableFlags
+from gatewise.cli.options import TableFlags, flag_group
 from gatewise.cli.sets_input import ColumnOptions, ProbabilityTable, Rows
 from gatewise.cli.sets_output import Results
 from gatewise.io import gwfile
@@ -84,10 +84,6 @@ class ReviewOptions:
     reviewed_only: Annotated[bool, Parameter(negative="")] = False
 
 
-def _flags(title: str, order: float) -> Parameter:
-    return Parameter(name="*", group=Group(title, sort_key=order))
-
-
 def sets(
     source: Path,
     data: Path | None = None,
@@ -96,9 +92,9 @@ def sets(
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     save: Path | None = None,
     json: Annotated[bool, Parameter(negative="")] = False,
-    columns: Annotated[ColumnOptions | None, _flags("Columns", 0.1)] = None,
-    calibration: Annotated[SetOptions | None, _flags("Calibration", 0.2)] = None,
-    review: Annotated[ReviewOptions | None, _flags("Review and replay", 0.3)] = None,
+    columns: Annotated[ColumnOptions | None, flag_group("Columns", 0.1)] = None,
+    calibration: Annotated[SetOptions | None, flag_group("Calibration", 0.2)] = None,
+    review: Annotated[ReviewOptions | None, flag_group("Review and replay", 0.3)] = None,
     table: TableFlags = None,
 ) -> None:
     """Turn class probabilities into prediction sets and review decisions.

@@ -119,7 +119,7 @@ class ProbabilityTable:
         named, extras = self._named, {}
         if named.by is not None:
             by = frame[named.by]
-            known = _match(by.drop_nulls().unique(), self._groups)
+            known = match_labels(by.drop_nulls().unique(), self._groups)
             extras["by"] = by.replace(
                 {text: self._groups[i] for text, i in known.items()}
             ).to_numpy()
@@ -134,7 +134,7 @@ class ProbabilityTable:
     def _labels(self, column: pl.Series, first: int) -> Array:
         """Return each label's position among the classes, or −1 for an empty cell."""
         spelled = [str(label) for label in self.classes]
-        positions = _match(column.drop_nulls().unique(), spelled)
+        positions = match_labels(column.drop_nulls().unique(), spelled)
         unknown = column.is_not_null() & ~column.is_in(list(positions))
         if unknown.any():
             row = unknown.arg_true()[0]
@@ -152,7 +152,7 @@ class ProbabilityTable:
         names = [column.name for column in sample if column.name not in taken]
         prefix = self._named.prefix.lower() or _commonest_prefix(names, labels)
         names = [name for name in names if name.lower().startswith(prefix)]
-        matched = _match(labels, [name[len(prefix) :] for name in names])
+        matched = match_labels(labels, [name[len(prefix) :] for name in names])
         found = {}
         for place, name in enumerate(names):
             ending = name[len(prefix) :]
@@ -187,7 +187,7 @@ class ProbabilityTable:
         return f"{self.path}: row {row + 1} of the data"
 
 
-def _match(labels: Iterable[str], classes: list[str]) -> dict[str, int]:
+def match_labels(labels: Iterable[str], classes: list[str]) -> dict[str, int]:
     """Map labels to positions among `classes`: as spelled, or despite case, spaces and a .0."""
 
     exact = {name: place for place, name in enumerate(classes)}

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gatewise.stats.arrays import Ints
-from gatewise.stats.metrics import Classes, _top_label
+from gatewise.stats.metrics import Classes, top_label
 from gatewise.stats.quantile import check_number, whole_share
 
 
@@ -37,6 +37,6 @@ def review_costs(
     proba: ArrayLike, y: ArrayLike, review_cost: float, error_cost: float, classes: Classes = None
 ) -> ReviewCosts:
     costs = check_number("review_cost", review_cost), check_number("error_cost", error_cost)
-    confidence, wrong = _top_label(proba, y, classes)
+    confidence, wrong = top_label(proba, y, classes)
     caught = np.cumulative_sum(wrong[np.argsort(confidence, kind="stable")], include_initial=True)
     return ReviewCosts(caught[-1] - caught, *costs)

@@ -18,7 +18,7 @@ from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.models import Compiled, Foreign, Model, Role
 from gatewise.routing.rule import Baseline, Rule, group_column, groups_of
-from gatewise.routing.storage import RouterState, hand_back, relocate_embedding, restore
+from gatewise.routing.storage import Origin, RouterState, hand_back, relocate_embedding, restore
 from gatewise.routing.text_fitting import EmbeddingSource, most_rows
 from gatewise.runtime.schema import Rows, Schema
 from gatewise.stats.arrays import Array, Bools, Floats, Label
@@ -127,6 +127,13 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         self._seen.refuse_overlap(hashes, "these rows", "trained")
         self._calibrated.refuse_overlap(hashes, "these rows", "calibrated")
 
+    def test_sample(self, X: Any, groups: Any = None, answers: Any = None) -> Sample:
+        """Return those of the unseen rows X that count as independent, as at calibration."""
+        self.check_unseen(X)
+        data = Data(self._completed(X), None, groups, "", answers)
+        sample = self._intake().fresh(self.schema_, data, self._seen)
+        return sample.one_a_cluster(np.random.default_rng(0))
+
     def describe(self) -> str:
         """Return the features, the models and the certificate in a few lines."""
         features = f"Features: {', '.join(self._fitted().schema_.names)}"
@@ -152,9 +159,8 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         plain: Any = {k: v for k, v in params.items() if isinstance(v, Label | np.number | None)}
         probes = Rows(self.schema_, self._probes)
         models = {role: model.to_state(probes) for role, model in self._models.items()}
-        return RouterState(
-            plain, self.schema_, models, self._rule, self._seen, self._calibrated, self._probes
-        )
+        learned = self.schema_, models, self._rule, self._seen, self._calibrated, self._probes
+        return RouterState(plain, *learned, origin=self.origin_)
 
     @classmethod
     def from_state(cls, state: RouterState, **params: Any) -> Self:
@@ -163,7 +169,7 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         self._set_schema(state.schema)
         self._set_models(models)
         self._rule, self._seen, self._probes = state.rule, state.seen, state.probes
-        self._calibrated = state.calibrated
+        self._calibrated, self.origin_ = state.calibrated, state.origin
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -207,6 +213,8 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
 
         self.__dict__.pop("_rule", None)  # it was about other models
         self._set_schema(training.schema)
+        name = getattr(data.y, "name", None)
+        self.origin_ = Origin(name if name and isinstance(name, str) else None)
         self._set_models(models)
         self._seen, self._probes = split.seen, synthetic.mix(training.matrix, N_PROBES, rng)
         recalibrator = None
@@ -261,7 +269,11 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         return [model for model in self._models.values() if isinstance(model, Compiled)]
 
     def _chunks(self, X: Any) -> Iterator[Rows]:
-        return self._fitted().schema_.chunks(X)
+        return self._fitted().schema_.chunks(self._completed(X))
+
+    def _completed(self, X: Any) -> Any:
+        """Add the columns that the schema has but new rows need not."""
+        return X
 
     def _in_chunks(self, X: Any, work: Callable[[Rows], Array]) -> Array:
         parts = [work(rows) for rows in self._chunks(X)]

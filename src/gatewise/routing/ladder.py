@@ -1,6 +1,6 @@
 """Several cheap models before one reference, under one certificate."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -284,9 +284,6 @@ class Ladder(CertifiedGate):
 
         rung, routed = self._in_chunks(X, decide).T
         return rung, routed.astype(bool)
-
-    def _chunks(self, X: Any) -> Iterator[Rows]:
-        return super()._chunks(self._fitted()._completed(X))
 
     def _completed(self, X: Any) -> Any:
         """Add the confidence columns of models that the ladder does not use, if X lacks them."""

@@ -83,13 +83,11 @@ class Router(CertifiedGate):
         that routing each row would have saved, it ranks by risk for the money. `hints` are further
         outcomes (rows, k), such as each model's own score, that it learns to read from text.
         """
-        safe = check_flags("safe", safe)
+        n_rows = len(check_flags("safe", safe))
         if (saving is not None or hints is not None) and not isinstance(self.gate, str):
             raise ValueError("saving and hints are for the built-in gates, not for your own.")
-        self._saving = None if saving is None else check_numbers("saving", saving, len(safe))
-        self._hints = (
-            None if hints is None else check_numbers("hints", hints, len(safe), table=True)
-        )
+        self._saving = None if saving is None else check_numbers("saving", saving, n_rows)
+        self._hints = None if hints is None else check_numbers("hints", hints, n_rows, table=True)
         try:
             return self._fit(Data(X, safe, groups), Data(X_cal, safe_cal, groups_cal, "_cal"))
         finally:

@@ -23,6 +23,19 @@ class CertifiedTask(msgspec.Struct, frozen=True):
     classes: tuple[Label, ...] | None
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """Which columns held the outcomes, as far as known, so that a report can judge by the same.
+
+    `labels` held y or safe. The rest are `gatewise fit`'s options for a log of models.
+    """
+
+    labels: str | None = None
+    models: tuple[str, ...] = ()
+    quality: str | None = None
+    confidence: str | None = None
+    tolerance: float | None = None
+
+
 class RungState(msgspec.Struct, frozen=True, eq=False):
     model: str
     gate: ModelState
@@ -48,6 +61,7 @@ class RouterState(msgspec.Struct, frozen=True, eq=False):
     probes: Floats
     task: CertifiedTask | None = None
     ladder: LadderState | None = None
+    origin: Origin = Origin()
 
     def __post_init__(self) -> None:
         if self.probes.shape[1:] != (len(self.schema.columns),) or not self.schema.columns:

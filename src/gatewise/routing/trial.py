@@ -8,7 +8,6 @@ import numpy as np
 
 from gatewise.routing.base import CertifiedGate
 from gatewise.routing.baselines import as_probabilities
-from gatewise.routing.intake import Data
 from gatewise.routing.ladder import Ladder
 from gatewise.routing.routed import RoutedModel
 from gatewise.routing.rule import groups_of
@@ -71,12 +70,7 @@ def run_trial(
         )
     if answers is not None and not isinstance(model, RoutedModel):
         raise ValueError(f"answers are for a routed model; got a {type(model).__name__}.")
-    model.check_unseen(X)
-    table = model._completed(X) if isinstance(model, Ladder) else X
-    sample = model._intake().fresh(
-        model.schema_, Data(table, None, groups, "", answers), model._seen
-    )
-    sample = sample.one_a_cluster(np.random.default_rng(0))
+    sample = model.test_sample(X, groups, answers)
     assert sample.positions is not None
     kept, (scores, routed), notes = sample.positions, model.assess(X), []
     if len(kept) < len(scores):

@@ -96,7 +96,7 @@ def size_shares(sets: ArrayLike) -> Floats:
 
 def ece(proba: ArrayLike, y: ArrayLike, bins: int = 15, *, classes: Classes = None) -> float:
     """Return the expected calibration error of the top label, over equal-width bins (a, b]."""
-    confidence, wrong = _top_label(proba, y, classes)
+    confidence, wrong = top_label(proba, y, classes)
     bins = check_count("bins", bins, least=1)
     which = np.clip(np.ceil(confidence * bins).astype(np.int64), 1, bins)
     return float(np.abs(np.bincount(which, confidence - ~wrong)).sum() / len(wrong))
@@ -115,7 +115,7 @@ def decision_cost(
 
     A review is taken to find the true label.
     """
-    _, wrong = _top_label(proba, y, classes)
+    _, wrong = top_label(proba, y, classes)
     reviewed = check_flags("review", as_labels("review", review, len(wrong)))
     reviews = check_number("review_cost", review_cost) * reviewed.mean()
     return float(reviews + check_number("error_cost", error_cost) * (wrong & ~reviewed).mean())
@@ -131,7 +131,7 @@ def cost_at_budget(
     classes: Classes = None,
 ) -> float:
     """Return `decision_cost` when the least confident share `budget` of rows is reviewed."""
-    confidence, _ = _top_label(proba, y, classes)
+    confidence, _ = top_label(proba, y, classes)
     count = whole_share(check_number("budget", budget, most=1), len(confidence))
     review = riskiest(-confidence, count)
     return decision_cost(
@@ -158,7 +158,7 @@ def _check_sets(sets: ArrayLike) -> Bools:
     return array.astype(np.bool_, copy=False)
 
 
-def _top_label(proba: ArrayLike, y: ArrayLike, classes: Classes) -> tuple[Floats, Bools]:
+def top_label(proba: ArrayLike, y: ArrayLike, classes: Classes) -> tuple[Floats, Bools]:
     """Return each row's top probability, and whether that label is wrong."""
     columns = ClassColumns.infer(proba, y, classes)
     matrix = columns.matrix(proba)
