@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from gatewise.io.gwfile import save as save
     from gatewise.report import plots as plots
     from gatewise.report.page import write_report as write_report
+    from gatewise.report.rules import rules as rules
     from gatewise.routing.comparison import compare as compare
     from gatewise.routing.estimators import RoutedClassifier as RoutedClassifier
     from gatewise.routing.estimators import RoutedRegressor as RoutedRegressor
@@ -55,6 +56,7 @@ _HOMES = {
     "metrics": "stats.metrics",
     "plots": "report.plots",
     "recalibrate": "stats.recalibration",
+    "rules": "report.rules",
     "save": "io.gwfile",
     "write_report": "report.page",
 }

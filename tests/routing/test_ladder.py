@@ -113,3 +113,12 @@ def test_a_row_stops_at_the_first_rung_that_keeps_it():
 def test_unsound_setups_are_refused(options, cost, message):
     with pytest.raises(ValueError, match=message):
         gw.Ladder(**options).fit(*draw(200)[:2], cost)
+
+
+def test_new_parameters_do_not_change_what_was_certified():
+    X, quality, _ = draw(600)
+    ladder = gw.Ladder(["medium", "large"]).fit(X, quality, COST)
+    before = ladder.is_safe(X, quality)
+    assert (ladder.set_params(tolerance=1).is_safe(X, quality) == before).all()
+    with pytest.raises(ValueError, match="not fitted"):
+        ladder.set_params(models=["large", "medium"]).choose(X)

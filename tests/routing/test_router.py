@@ -72,7 +72,7 @@ def test_a_trained_gate_needs_rows_held_out():
     router = gw.Router(gate=DecisionTreeClassifier().fit(X, safe))
     with pytest.raises(ValueError, match="already trained.*X_cal and safe_cal"):
         router.fit(X, safe)
-    with pytest.raises(ValueError, match="100% of X_cal are rows that the router was trained on"):
+    with pytest.raises(ValueError, match="100% of the rows held out are rows that the router"):
         router.fit(X, safe, X_cal=X[:300], safe_cal=safe[:300])
 
 

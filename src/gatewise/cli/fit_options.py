@@ -136,7 +136,7 @@ class Request:
             "alpha": self.alpha,
             "delta": self.delta,
             "calibration_size": int(size)
-            if size is not None and size > 1 and size % 1 == 0
+            if size is not None and size >= 1 and size % 1 == 0
             else size,
             "repeats": self.holdout.repeats,
             "text": self.columns.prompt or None,

@@ -53,7 +53,7 @@ def predict(
     """
     check_output(output, model, *([] if data.is_dir() else [data]))
     router = load_router(model, embedding)
-    job = Job(model.resolve(), ids, table, embedding and embedding.resolve())
+    job = Job(model.resolve(), tuple(dict.fromkeys(ids)), table, embedding and embedding.resolve())
     if data.is_dir():
         if data.resolve() in output.resolve().parents:
             raise ValueError(f"Cannot write {output} inside the input folder {data}.")

@@ -1,7 +1,7 @@
 """What the routing commands share in their options and their printing."""
 
 import json
-import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,8 +40,11 @@ def facts(certificate: Any) -> dict[str, Any]:
         groups = {str(group): facts(each) for group, each in certificate.items()}
         return result | {"groups": groups, "too_small": certificate.too_small}
     counts = {name: getattr(certificate, name) for name in ("n_routed", "n_violations", "advice")}
-    threshold = certificate.threshold  # JSON has no infinity
-    return result | counts | {"threshold": threshold if math.isfinite(threshold) else None}
+    largest = sys.float_info.max  # JSON has no infinity
+    threshold = (
+        max(-largest, min(certificate.threshold, largest)) if certificate.certified else None
+    )
+    return result | counts | {"threshold": threshold}
 
 
 def print_json(content: dict[str, Any]) -> None:

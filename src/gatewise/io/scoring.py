@@ -27,10 +27,10 @@ def feature_kinds(model: CertifiedGate) -> dict[str, Kind]:
     """Return the columns that `model` needs from a table, and how to read each."""
     kinds: dict[str, Kind] = {}
     for column in model.schema_.columns:
-        if column.kind in ("number", "date"):
-            kinds[column.name] = "flag" if column.dtype == "bool" else column.kind
+        if column.dtype == "bool" or {type(level) for level in column.levels} == {bool}:
+            kinds[column.name] = "flag"
         else:
-            kinds[column.name] = "text"
+            kinds[column.name] = "text" if column.kind == "category" else column.kind
     unused = model.unused_columns if isinstance(model, Ladder) else ()
     return {name: kind for name, kind in kinds.items() if name not in unused}
 
@@ -127,13 +127,7 @@ def _cached(path: Path, embedding: Path | None, stamp: int) -> CertifiedGate:
     return load_router(path, embedding)
 
 
-def _decide(model: CertifiedGate, features: pl.DataFrame) -> pl.DataFrame:
-    X = (
-        features
-        if model.schema_.container != "numpy" or isinstance(model, Ladder)
-        else features.select(model.schema_.names)
-    )
-    first = []
+def _decide(model: CertifiedGate, X: pl.DataFrame) -> pl.DataFrame:
     if isinstance(model, RoutedModel):
         at_hand = not isinstance(model.reference_, Absent)
         prediction, routed, score = model.decide(X, escalate=at_hand)

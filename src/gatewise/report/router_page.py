@@ -236,7 +236,9 @@ def _slices(slices: list[Slice]) -> Section:
 
 
 def _rules(model: CertifiedGate, trial: Trial) -> list[Section]:
-    rules = tree_rules(model.surrogate_, trial) if isinstance(model, RoutedModel) else []
+    rules = (
+        tree_rules(model.surrogate_, trial.rows.matrix) if isinstance(model, RoutedModel) else []
+    )
     rows = []
     for conditions, answer, members in rules:
         spelled = spell_number(answer, 6) if isinstance(answer, float) else answer

@@ -8,9 +8,8 @@ import numpy as np
 
 from gatewise.report.conditions import Condition
 from gatewise.routing.models import Compiled, Model
-from gatewise.routing.trial import Trial
 from gatewise.runtime.trees import Trees
-from gatewise.stats.arrays import Ints, Label
+from gatewise.stats.arrays import Floats, Ints, Label
 
 MOST_RULES = 256
 
@@ -23,16 +22,29 @@ class TreeRule(NamedTuple):
     rows: Ints
 
 
-def tree_rules(surrogate: Model, trial: Trial) -> list[TreeRule]:
+def rules(model: object) -> str:
+    """Return the rules of a routed model's surrogate, a line each, if that is one tree."""
+    surrogate = getattr(model, "surrogate_", None)
+    found = tree_rules(surrogate, np.empty((0, len(surrogate.schema.columns)))) if surrogate else []
+    if not found:
+        raise ValueError('Only a surrogate that is one tree has rules. Fit with surrogate "tree".')
+    lines = []
+    for conditions, answer, _ in reversed(found):
+        shown = f"{answer:.6g}" if isinstance(answer, float) else answer
+        lines.append(f"{' and '.join(conditions) or 'always'} → {shown}")
+    return "\n".join(lines)
+
+
+def tree_rules(surrogate: Model, matrix: Floats) -> list[TreeRule]:
     """Return the rules that most test rows meet, or none if the surrogate is not a single tree."""
     if not isinstance(surrogate, Compiled) or surrogate.text is not None:
         return []
-    tree, matrix, columns = surrogate.program, trial.rows.matrix, surrogate.schema.columns
+    tree, columns = surrogate.program, surrogate.schema.columns
     if not isinstance(tree, Trees) or len(tree.roots) != 1:
         return []
     # The fullest node comes first, and among equals the newest, so that empty branches end soon.
     waiting: list[tuple[int, int, int, Ints, dict[int, Condition]]] = []
-    order, rules = count(), list[TreeRule]()
+    order, found = count(), list[TreeRule]()
 
     def wait(node: int, rows: Ints, path: dict[int, Condition]) -> None:
         heapq.heappush(waiting, (-len(rows), -next(order), node, rows, path))
@@ -43,12 +55,12 @@ def tree_rules(surrogate: Model, trial: Trial) -> list[TreeRule]:
 
     scorable = ~(np.isnan(matrix) & ~surrogate.schema.gaps).any(axis=1)
     wait(int(tree.roots[0]), np.flatnonzero(scorable), {})
-    while waiting and len(rules) < MOST_RULES:
+    while waiting and len(found) < MOST_RULES:
         *_, node, rows, path = heapq.heappop(waiting)
         if node < 0:
             words = [c.describe(columns[j]) for j, c in path.items() if c != anything(j)]
             answer = surrogate.answers_from((tree.base + tree.leaves[[~node]]) / tree.divisor)
-            rules.append(TreeRule(words, answer.item(), rows))
+            found.append(TreeRule(words, answer.item(), rows))
             continue
         position, threshold = int(tree.feature[node]), float(tree.threshold[node])
         values, missing_left = matrix[rows, position], bool(tree.missing_left[node])
@@ -61,4 +73,4 @@ def tree_rules(surrogate: Model, trial: Trial) -> list[TreeRule]:
         for child, (part, condition) in zip(tree.children[node].tolist(), sides, strict=True):
             if condition.low < condition.high or condition.missing:
                 wait(child, part, path | {position: condition})
-    return rules
+    return found

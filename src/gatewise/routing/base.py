@@ -3,7 +3,7 @@
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, get_args
 
 import msgspec
@@ -12,9 +12,9 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from gatewise.routing import gates, synthetic
-from gatewise.routing.adoption import is_trained
 from gatewise.routing.fingerprints import SeenRows, fingerprint
 from gatewise.routing.holdout import Sample
+from gatewise.routing.inspection import holds_trained, is_trained
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.models import Compiled, Foreign, Model, Role
 from gatewise.routing.rule import Baseline, Rule, group_column, groups_of
@@ -26,17 +26,33 @@ from gatewise.stats.certificate import check_outcomes
 from gatewise.stats.checks import check_choice, check_count, check_rate
 from gatewise.stats.recalibration import Method, Recalibrator, recalibrate
 
-N_PROBES = 48
+_REPEATS_NOTE = (
+    "Copies of a row counted once, so the guarantee does not weigh a row by how often it comes. If "
+    'these rows are a true sample of traffic, repeats="traffic" certifies that traffic.'
+)
 
 Report = Callable[[str], None]
 
 
+class Course(NamedTuple):
+    """What training gets: never the calibration rows, only their number. `extras` are further
+    arguments of `fit`, for these rows."""
+
+    sample: Sample
+    extras: dict[str, Array]
+    n_calibration: int
+    rng: np.random.Generator
+    report: Report
+
+
 class Verdict(NamedTuple):
-    """Which rows are safe, on which the two models differ, and the certificate's wording."""
+    """Which rows are safe, on which the two models differ, the certificate's wording, and the
+    attributes that come into force with it."""
 
     safe: Bools
-    differ: Bools | None
-    wording: dict[str, Any]
+    differ: Bools | None = None
+    wording: Mapping[str, Any] = {}
+    attributes: Mapping[str, Any] = {}
 
 
 class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
@@ -65,8 +81,8 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
     def _intake(self) -> Intake: ...
 
     @abstractmethod
-    def _learn(self, sample: Sample, rng: np.random.Generator, report: Report) -> dict[Role, Model]:
-        """Train the models on `sample`."""
+    def _learn(self, course: Course) -> dict[Role, Model]:
+        """Train the models."""
 
     @abstractmethod
     def _raw_scores(self, rows: Rows) -> Floats: ...
@@ -190,10 +206,10 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         """Keep the constructor's arguments as they are, as scikit-learn asks."""
         self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
 
-    def _fit(self, data: Data, held_out: Data) -> Self:
+    def _fit(self, data: Data, held_out: Data, **extras: Array) -> Self:
         self._check_params()
         intake, rng, report = self._intake(), self._rng(), _reporter(self.verbose)
-        trained = [r for r in self._roles if r != "reference" and is_trained(getattr(self, r))]
+        trained = [r for r in self._roles if r != "reference" and holds_trained(getattr(self, r))]
         if trained and held_out.X is None:
             raise ValueError(
                 f"The {trained[0]} is already trained and may have seen rows of X, which would "
@@ -208,15 +224,16 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
         if self.embedding is not None and not training.schema.text_positions:
             raise ValueError("embedding is set, but X has no column of text. Name it with text=.")
         most = most_rows(training) if training.schema.text_positions else len(training)
-        self._n_calibration = len(split.calibration)
-        models = self._learn(split.training.at_most(most, rng), rng, report)
+        sample = split.training.at_most(most, rng)
+        extras = {name: values[sample.positions] for name, values in extras.items()}
+        models = self._learn(Course(sample, extras, len(split.calibration), rng, report))
 
         self.__dict__.pop("_rule", None)  # it was about other models
         self._set_schema(training.schema)
         name = getattr(data.y, "name", None)
         self.origin_ = Origin(name if name and isinstance(name, str) else None)
         self._set_models(models)
-        self._seen, self._probes = split.seen, synthetic.mix(training.matrix, N_PROBES, rng)
+        self._seen, self._probes = split.seen, synthetic.probes(training.matrix, rng)
         recalibrator = None
         if split.validation is not None and self.recalibration is not None:
             scores, safe = self._raw_scores(split.validation.rows), self._judge(split.validation)[0]
@@ -226,22 +243,35 @@ class CertifiedGate(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _calibrate(self, data: Data) -> Self:
         self._fitted()._check_params()
+        if self._seen.groups is not None and data.groups is None:
+            raise ValueError("This router was fitted with groups, so calibrate needs groups too.")
         sample = self._intake().fresh(self.schema_, data, self._seen)
         return self._certify(sample, self._rule.recalibrator)
 
-    def _certify(self, sample: Sample, recalibrator: Recalibrator | None) -> Self:
-        sample = sample.one_a_cluster(self._rng())
-        scores, (safe, differ, wording) = self._raw_scores(sample.rows), self._judge(sample)
+    def _certify(self, held_out: Sample, recalibrator: Recalibrator | None) -> Self:
+        sample = held_out.one_a_cluster(self._rng())
+        scores, verdict = self._raw_scores(sample.rows), self._judge(sample)
         scores = scores if recalibrator is None else recalibrator(scores)
-        groups = None
+        groups, wording = None, {**verdict.wording, "population": sample.population}
         if self.certify_by is not None:
             groups = groups_of(sample.rows, self.certify_by)
             wording["by"] = self.schema_.names[group_column(self.schema_, self.certify_by)]
-        wording |= {"alpha": self.alpha, "delta": self.delta, "population": sample.population}
-        rule = Rule.issue(scores, safe, groups, differ, **wording)
+        if sample.population.startswith("distinct") and len(sample) < 0.9 * len(held_out):
+            wording["notes"] = (*wording.get("notes", ()), _REPEATS_NOTE)
+        rule = Rule.issue(
+            scores,
+            verdict.safe,
+            groups,
+            verdict.differ,
+            alpha=self.alpha,
+            delta=self.delta,
+            copies=held_out.copies(sample),
+            **wording,
+        )
         self._rule = msgspec.structs.replace(rule, recalibrator=recalibrator)
-        self._calibrated = SeenRows.of(fingerprint(sample.rows), distinct=False)
+        self._calibrated = SeenRows.of(fingerprint(sample.rows))
         self.calibration_rows_ = sample.positions
+        self.__dict__.update(verdict.attributes)
         return self
 
     def _check_params(self) -> None:

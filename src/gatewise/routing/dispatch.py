@@ -19,7 +19,7 @@ class Dispatcher:
         self._fused = None
         if self.reads_surrogate and isinstance(surrogate, Compiled) and isinstance(gate, Compiled):
             first, second = surrogate.program, gate.program
-            plain = surrogate.text is None and gate.text is None and second.link == "identity"
+            plain = surrogate.reads_matrix_as_is and gate.text is None and second.link == "identity"
             if plain and isinstance(first, Trees) and isinstance(second, Trees):
                 self._fused = TreePair(first, second, gate.schema.gaps), surrogate
 

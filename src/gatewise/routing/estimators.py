@@ -22,6 +22,9 @@ class RoutedRegressor(RegressorMixin, RoutedModel):  # type: ignore[misc]
     `tolerance` on at most a share `alpha` of the routed rows, provided that new rows and
     calibration rows are independent draws from one distribution.
 
+    A step before it in a pipeline is fitted on the calibration rows too, so one that reads the
+    labels, such as feature selection, voids that.
+
     Args:
         reference: The expensive model: an estimator, trained or not; a callable; or the name of a
             column of X that holds its answers. None is a large random forest.
@@ -123,4 +126,6 @@ class RoutedClassifier(ClassifierMixin, RoutedModel):  # type: ignore[misc]
 
     def _over_all_classes(self, model: Model, rows: Rows) -> Floats:
         assert model.classes_ is not None
-        return np.asarray(model.probabilities(rows) @ (model.classes_[:, None] == self.classes_))
+        spread: Floats = model.probabilities(rows) @ (model.classes_[:, None] == self.classes_)
+        spread[~spread.any(axis=1)] = np.nan  # a callable gave a label that training never showed
+        return spread

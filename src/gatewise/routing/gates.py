@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 from sklearn.base import is_classifier
 
-from gatewise.routing.adoption import adopt, is_trained, train
+from gatewise.routing.adoption import adopt, train
 from gatewise.routing.fitting import constant
 from gatewise.routing.gate_fitting import Lesson, fit_gate
+from gatewise.routing.inspection import is_trained
 from gatewise.routing.models import Compiled, Foreign, Model
 from gatewise.routing.text_fitting import Corpus, fit_cues
 from gatewise.runtime.links import apply_link
@@ -53,8 +54,16 @@ class Evidence:
             matrix = with_cues(matrix, self.outputs)
         n_levels = self.rows.schema.n_levels
         n_levels += [0] * (matrix.shape[1] - len(n_levels))
-        extras = self.seed, self.saving, self.alpha, self.spare_steps
-        return Lesson(matrix, n_levels, self.target, self.ranks, *extras), text
+        return Lesson(
+            matrix,
+            n_levels,
+            self.target,
+            self.ranks,
+            self.seed,
+            self.saving,
+            self.alpha,
+            self.spare_steps,
+        ), text
 
 
 def make_gate(choice: object, evidence: Evidence) -> Model:
@@ -67,11 +76,23 @@ def make_gate(choice: object, evidence: Evidence) -> Model:
             program = msgspec.structs.replace(program, link="identity")
         return as_gate(program, rows.schema, program.describe(), text)
     if is_trained(choice):
-        gate = adopt(choice, "gate", rows, SAFE_CLASSES if hasattr(choice, "classes_") else None)
-    elif safe.all() or not safe.any():
+        return adopt_gate(choice, rows)
+    if safe.all() or not safe.any():
         return make_gate("linear", evidence)
-    else:
-        gate = train(choice, "gate", rows, safe.astype(int), is_classifier(choice), evidence.seed)
+    outcomes = safe.astype(int)
+    return _checked(
+        train(choice, "gate", rows, outcomes, is_classifier(choice), evidence.seed), rows
+    )
+
+
+def adopt_gate(gate: object, rows: Rows) -> Model:
+    """Take on a trained classifier of safe rows, or anything that returns scores."""
+    return _checked(
+        adopt(gate, "gate", rows, SAFE_CLASSES if hasattr(gate, "classes_") else None), rows
+    )
+
+
+def _checked(gate: Model, rows: Rows) -> Model:
     if gate.classes_ is not None and gate.classes_.tolist() != [0, 1]:
         raise ValueError(f"The gate's classes must be 0 and 1 (safe); got {gate.classes_}.")
     gate.probabilities(rows[:2])  # a gate that cannot work must fail here, not escalate everything
@@ -89,7 +110,14 @@ def as_gate(
     program: Program, schema: Schema, description: str, text: TextFeatures | None = None
 ) -> Compiled:
     classes = SAFE_CLASSES if program.link == "sigmoid" else None
-    return Compiled(program, "gate", schema, description, classes, text=text)
+    return Compiled(
+        role="gate",
+        schema=schema,
+        description=description,
+        classes_=classes,
+        program=program,
+        text=text,
+    )
 
 
 def reads_surrogate(gate: Model) -> bool:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -47,6 +46,13 @@ class Sample:
         order = rng.permutation(len(self))
         return self[np.sort(order[np.unique(self.clusters[order], return_index=True)[1]])]
 
+    def copies(self, kept: "Sample") -> Ints | None:
+        """Return for each `kept` row how many of these rows its cluster has."""
+        if self.clusters is None or kept.clusters is None:
+            return None
+        distinct, counts = np.unique(self.clusters, return_counts=True)
+        return counts[np.searchsorted(distinct, kept.clusters)]
+
     def ranks(self, rng: np.random.Generator) -> Ints:
         """Number the clusters at random from 0, and return each row's number."""
         if self.clusters is None:
@@ -71,14 +77,3 @@ class Sample:
                 "calibration and train on the rest."
             )
         return self[np.flatnonzero(ranks >= n_held)], self[np.flatnonzero(ranks < n_held)]
-
-
-def number_groups(name: str, groups: Any, n_rows: int) -> Ints:
-    """Return a number for each row's group."""
-    values = np.asarray(groups)
-    if values.shape != (n_rows,):
-        raise ValueError(
-            f"{name} must have one value for each of the {n_rows:,} rows; got shape {values.shape}."
-        )
-    comparable = values.astype(str) if values.dtype.kind == "O" else values
-    return np.unique(comparable, return_inverse=True)[1]

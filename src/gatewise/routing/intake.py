@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gatewise.routing.fingerprints import SeenRows, fingerprint, has_copies
-from gatewise.routing.holdout import Sample, number_groups
+from gatewise.routing.fingerprints import SeenRows, fingerprint, has_copies, hash_labels, hash_table
+from gatewise.routing.holdout import Sample
 from gatewise.runtime import frames
 from gatewise.runtime.schema import Schema
 from gatewise.stats.arrays import Array
@@ -50,10 +50,8 @@ class Intake:
     ) -> Split:
         """Part the rows, unless the user `held_out` some."""
         self._check_pairing(data, held_out)
-        text, flat = (
-            [self.text] if isinstance(self.text, str) else self.text,
-            frames.is_flat_text(data.X),
-        )
+        text = [self.text] if isinstance(self.text, str) else self.text
+        flat = frames.is_flat_text(data.X)
         everything = self.read(Schema.infer(self._features(data.X), text, flat), data)
         training, calibration, validation = self._cluster_copies(everything), None, None
         distinct = training is not everything
@@ -68,21 +66,38 @@ class Intake:
         schema = Schema.infer(training.rows.table, text, flat)
         training = _reread(training, schema)
         validation = None if validation is None else _reread(validation, schema)
-        hashes = [fingerprint(part.rows) for part in (training, validation) if part]
-        seen = SeenRows.of(np.concatenate(hashes), distinct)
+        used = [part for part in (training, validation) if part is not None]
+        groups = [part.clusters for part in used if part.clusters is not None]
+        seen = SeenRows.of(
+            np.concatenate([fingerprint(part.rows) for part in used]),
+            distinct=distinct,
+            groups=None if data.groups is None else np.unique(np.concatenate(groups)),
+            table=hash_table(fingerprint(schema.read(everything.rows.table)), everything.y),
+        )
         if calibration is None:
             return Split(training, validation, self.fresh(schema, held_out, seen), seen)
         return Split(training, validation, _reread(calibration, schema), seen)
 
     def fresh(self, schema: Schema, data: Data, seen: SeenRows) -> Sample:
         """Read rows that the user held out, and refuse them if the models trained on them."""
-        sample, name = self.read(schema, data), f"X{data.suffix}"
+        sample, name = self.read(schema, data), "the rows held out"
         hashes = fingerprint(sample.rows)
         seen.refuse_overlap(hashes, name, "trained")
+        if seen.table == hash_table(
+            hashes, sample.y
+        ):  # this also tells where rows repeat by chance
+            raise ValueError("The rows held out are the very rows that it was trained on.")
+        if seen.groups is not None and sample.clusters is not None:
+            known = np.flatnonzero(np.isin(sample.clusters, seen.groups))
+            if len(known):
+                raise ValueError(
+                    f"The group {np.asarray(data.groups).item(known[0])!r} is in both the training "
+                    "rows and these, which would void the certificate. Keep each group on one side."
+                )
         if seen.distinct:
-            sample = sample[np.flatnonzero(~np.isin(hashes, seen.hashes))]
+            sample = sample[np.flatnonzero(~seen.matches(hashes))]
         if not len(sample):
-            raise ValueError(f"{name} has no rows that fit did not train on.")
+            raise ValueError("No row is held out that fit did not train on.")
         return self._cluster_copies(sample, always=seen.distinct)
 
     def read(self, schema: Schema, data: Data) -> Sample:
@@ -104,8 +119,13 @@ class Intake:
         sample = Sample(rows, y, answers, positions=np.arange(len(rows)))
         if data.groups is None:
             return sample
-        clusters = number_groups(f"groups{data.suffix}", data.groups, len(rows))
-        return replace(sample, clusters=clusters, population="rows from distinct groups")
+        groups = np.asarray(data.groups)
+        if groups.shape != (len(rows),):
+            raise ValueError(
+                f"groups{data.suffix} must have one value for each of the {len(rows):,} rows; got "
+                f"shape {groups.shape}."
+            )
+        return replace(sample, clusters=hash_labels(groups), population="rows from distinct groups")
 
     def logged_answers(self, table: frames.Table) -> Array | None:
         """Return the reference's answers, if the table is meant to hold them."""
@@ -147,13 +167,6 @@ class Intake:
         ):
             if (held is not None) != (given is not None and held_out.X is not None):
                 raise ValueError(f"Pass {name}_cal if, and only if, you pass X_cal and {name}.")
-        if held_out.groups is not None:
-            shared = {*np.ravel(data.groups).tolist()} & {*np.ravel(held_out.groups).tolist()}
-            if shared:
-                raise ValueError(
-                    f"The group {min(shared, key=str)!r} is in both groups and groups_cal, which "
-                    "would void the certificate. Keep each group on one side."
-                )
 
 
 def _reread(sample: Sample, schema: Schema) -> Sample:

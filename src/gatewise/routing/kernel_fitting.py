@@ -27,9 +27,11 @@ def fit_kernel(matrix: Floats, target: Array, classify: bool, rng: np.random.Gen
     # Landmarks go where a linear model does worst. Each is the mean of three neighbouring rows,
     # so that a stored model holds no row of the user's.
     errors = Ridge(BANDWIDTH).fit(rows, goals).predict(rows).reshape(goals.shape) - goals
-    hardest = np.argsort(-(errors**2).sum(axis=1))[: min(MOST_LANDMARKS, len(rows) // 2 + 1)]
-    search = NearestNeighbors(n_neighbors=min(3, len(rows)), algorithm="brute").fit(rows)
-    landmarks = rows[search.kneighbors(rows[hardest], return_distance=False)].mean(axis=1)
+    distinct, first = np.unique(rows, axis=0, return_index=True)
+    hardest = np.argsort(-(errors[first] ** 2).sum(axis=1))
+    hardest = hardest[: min(MOST_LANDMARKS, len(rows) // 2 + 1)]
+    search = NearestNeighbors(n_neighbors=min(3, len(distinct)), algorithm="brute").fit(distinct)
+    landmarks = distinct[search.kneighbors(distinct[hardest], return_distance=False)].mean(axis=1)
 
     gram = PENALTY * similarity(landmarks, landmarks) + 1e-4 * np.eye(len(landmarks))
     moments = np.zeros((len(landmarks), goals.shape[1]))

@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 
 from gatewise.routing import gates
-from gatewise.routing.base import CertifiedGate, Report, Verdict
+from gatewise.routing.base import CertifiedGate, Course, Verdict
 from gatewise.routing.gate_fitting import Lesson, fit_gate, out_of_fold
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
@@ -47,10 +47,10 @@ def safe_by_quality(quality: Floats, tolerance: float) -> Bools:
     """Tell where each cheap model is safe, from (rows, models) that end with the reference."""
     if check_tolerance(tolerance) >= np.ptp(quality) > 0:
         raise ValueError(f"tolerance={tolerance:g} spans all qualities, and so allows anything.")
-    return _shortfall(quality) <= tolerance
+    return _shortfalls(quality) <= tolerance
 
 
-def _shortfall(quality: Floats) -> Floats:
+def _shortfalls(quality: Floats) -> Floats:
     """Rounding keeps scores such as 0.8 and 0.7 within a tolerance of 0.1."""
     return (quality[:, -1:] - quality[:, :-1]).round(12)
 
@@ -82,6 +82,7 @@ class Ladder(CertifiedGate):
     confidence: Mapping[str, str] | None
     tolerance: float
     rungs_: list[Rung]
+    tolerance_: float
 
     def __init__(
         self,
@@ -109,14 +110,20 @@ class Ladder(CertifiedGate):
         self._check_params()
         table = frames.as_table(X)
         frames.locate(table, list(self._confidence.values()))
-        self._costs = self._by_model("cost", cost, len(table), self.models)
-        if (self._costs < 0).any():
-            raise ValueError(f"cost must not be negative; got {self._costs.min():g}.")
+        costs = self._by_model("cost", cost, len(table), self.models)
+        if (costs < 0).any():
+            raise ValueError(f"cost must not be negative; got {costs.min():g}.")
         data = Data(X, self._by_model("quality", quality, len(table), self.models), groups)
-        try:
-            return self._fit(data, Data(None, None, None))
-        finally:
-            del self._costs
+        return self._fit(data, Data(None, None, None), costs=costs)
+
+    def set_params(self, **params: Any) -> Self:
+        """Other models or confidences undo the fit, since the certificate is about these."""
+        if any(
+            params.get(k, getattr(self, k)) != getattr(self, k) for k in ("models", "confidence")
+        ):
+            self.__dict__.pop("_rule", None)
+        super().set_params(**params)
+        return self
 
     def calibrate(self, X: Any, quality: Any, *, groups: Any = None) -> Self:
         """Certify the same ladder again, on fresh rows."""
@@ -130,15 +137,14 @@ class Ladder(CertifiedGate):
 
     def is_safe(self, X: Any, quality: Any) -> Bools:
         """Tell for each row whether the cheap model that would answer it is good enough."""
-        return self._is_safe(
-            self._decide(X)[0], self._by_model("quality", quality, len(X), self._used)
-        )
+        qualities = self._by_model("quality", quality, len(X), self._used)
+        return self._shortfall(self._decide(X)[0], qualities) <= self.tolerance_
 
     def spending(self, X: Any, cost: Any) -> Floats:
         """Return what each row costs, counting every model that has to run for it."""
         runs_first = np.array([rung.confidence is not None for rung in self.rungs_])
         costs = self._by_model("cost", cost, len(X), self._used)[:, self._positions(self._used)]
-        return spending(*self._decide(X), costs, runs_first)
+        return spending(*self._decide(X), costs, runs_first & self.certificate_.certified)
 
     def answer(self, row: str | Mapping[str, Any], ask: Callable[[str], Any]) -> tuple[str, Any]:
         """Answer one live request, calling only the models that it needs.
@@ -151,6 +157,8 @@ class Ladder(CertifiedGate):
         known = dict(zip(wanted[:1], [row], strict=True)) if isinstance(row, str) else dict(row)
         if missing := [name for name in wanted if name not in known]:
             raise ValueError(f"row lacks the feature {missing[0]!r}.")
+        if not self.certificate_.certified:
+            return self.models[-1], ask(self.models[-1])[0]
         for rung in self.rungs_:
             if rung.confidence is not None:
                 reply, known[rung.confidence] = ask(rung.model)
@@ -168,7 +176,7 @@ class Ladder(CertifiedGate):
     def to_state(self) -> RouterState:
         state, probes = super().to_state(), Rows(self.schema_, self._probes)
         rungs = tuple(RungState(r.model, r.gate.to_state(probes), r.stop) for r in self.rungs_)
-        ladder = LadderState(tuple(self.models), self._confidence, rungs)
+        ladder = LadderState(tuple(self.models), self._confidence, rungs, self.tolerance_)
         return msgspec.structs.replace(state, ladder=ladder)
 
     @classmethod
@@ -177,6 +185,7 @@ class Ladder(CertifiedGate):
             raise ValueError("The ladder has no rungs.")
         self = super().from_state(state, models=ladder.models, confidence=ladder.confidence)
         self._check_params()
+        self.tolerance_ = ladder.tolerance
         self.rungs_ = [
             Rung(
                 r.model,
@@ -227,9 +236,10 @@ class Ladder(CertifiedGate):
     def _intake(self) -> Intake:
         return Intake("quality", lambda _, values: values, None, self.repeats, self.text)
 
-    def _learn(self, sample: Sample, rng: np.random.Generator, report: Report) -> dict[Role, Model]:
+    def _learn(self, course: Course) -> dict[Role, Model]:
+        sample, rng, report = course.sample, course.rng, course.report
         assert sample.y is not None
-        rows, quality, costs = sample.rows, sample.y, self._costs[sample.positions]
+        rows, quality, costs = sample.rows, sample.y, course.extras["costs"]
         safe, ranks = safe_by_quality(quality, self.tolerance), sample.ranks(rng)
         corpus = Corpus.read(rows, self.embedding) if rows.schema.text_positions else None
         tried = rng.permutation(len(rows))[:MOST_SEARCH_ROWS]
@@ -250,7 +260,7 @@ class Ladder(CertifiedGate):
             ]
             runs_first = np.array([model in self._confidence for model in self.models[:-1]])
             outcomes = np.column_stack(scores), safe[tried], costs[tried], runs_first
-            plan = Search(*outcomes, self._n_calibration, self.alpha, self.delta).best()
+            plan = Search(*outcomes, course.n_calibration, self.alpha, self.delta).best()
 
         report("Training the gates")
         rungs: list[Rung] = []
@@ -297,17 +307,16 @@ class Ladder(CertifiedGate):
     def _raw_scores(self, rows: Rows) -> Floats:
         return self._climb(rows)[1]
 
-    def _is_safe(self, rung: Ints, quality: Floats) -> Bools:
+    def _shortfall(self, rung: Ints, quality: Floats) -> Floats:
         chosen = np.array(self._positions([each.model for each in self.rungs_]))[rung]
-        return np.asarray((_shortfall(quality) <= self.tolerance)[np.arange(len(rung)), chosen])
+        return np.asarray(_shortfalls(quality)[np.arange(len(rung)), chosen])
 
     def _judge(self, sample: Sample) -> Verdict:
         assert sample.y is not None
         margin = f" by more than {self.tolerance:.12g}" * bool(self.tolerance)
         violation = f"get an answer worse than {self.models[-1]}'s{margin}"
-        return Verdict(
-            self._is_safe(self._climb(sample.rows)[0], sample.y), None, {"violation": violation}
-        )
+        safe = self._shortfall(self._climb(sample.rows)[0], sample.y) <= self.tolerance
+        return Verdict(safe, None, {"violation": violation}, {"tolerance_": float(self.tolerance)})
 
     def _compiled(self) -> list[Compiled]:
         return [rung.gate for rung in self.rungs_ if isinstance(rung.gate, Compiled)]

@@ -1,5 +1,6 @@
 """Training a reference, its surrogate and their gate. No calibration row comes in here."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from gatewise.routing import gates, surrogates, synthetic
-from gatewise.routing.adoption import adopt, is_local, is_trained, train
+from gatewise.routing.adoption import adopt, train
 from gatewise.routing.gates import Evidence
 from gatewise.routing.holdout import Sample
+from gatewise.routing.inspection import is_local, is_trained
 from gatewise.routing.models import Absent, Compiled, Model
 from gatewise.routing.task import Task
 from gatewise.routing.teaching import Teacher, hire, needs_training
@@ -19,6 +21,7 @@ from gatewise.runtime.trees import Trees
 from gatewise.stats.arrays import Array, Floats, Ints
 
 WIDE = 128
+RETRAINED_FOLDS = 3
 
 
 @dataclass
@@ -31,6 +34,7 @@ class Learner:
     gate_reads_surrogate: bool
     synthetic_budget: int | None
     embedding: EmbeddingSource
+    text_is_wanted: bool
     task: Task
     alpha: float
     rng: np.random.Generator
@@ -44,6 +48,7 @@ class Learner:
         self.trains_reference = needs_training(self.reference, sample)
         teacher = hire(self.reference, sample, self.task.classify, self.rng, self.report)
         self.task.check_answers(teacher.real.y, teacher.real.answers)
+        self._check_text(teacher)
         self.surrogate = self._surrogate_for(teacher)
         teacher = self._with_synthetic(teacher)
         corpus = None
@@ -68,6 +73,18 @@ class Learner:
     def _gate_needs_no_labels(self) -> bool:
         return self._gate_is_ours and self.task.follows_disagreement
 
+    def _check_text(self, teacher: Teacher) -> None:
+        schema = teacher.real.rows.schema
+        if schema.text_positions and not teacher.reads_text:
+            problem = (
+                "The reference cannot read text, and sees only the length of column "
+                f"{schema.names[schema.text_positions[0]]!r}. To use the text, it must be a "
+                "callable or a pipeline with a vectoriser, or be known by its logged answers."
+            )
+            if self.text_is_wanted:
+                raise ValueError(problem)
+            warnings.warn(problem, stacklevel=2)
+
     def _surrogate_for(self, teacher: Teacher) -> Any:
         """Settle "auto", and refuse a built-in surrogate that cannot read what matters."""
         schema, reference = teacher.real.rows.schema, teacher.reference
@@ -91,13 +108,15 @@ class Learner:
         n_rows, n_features = teacher.real.rows.matrix.shape
         count = self.synthetic_budget
         if count is None:
-            free = self.trains_reference or is_local(self.reference)
+            free = is_local(teacher.reference)
             count = synthetic.default_count(n_rows, n_features) if free else 0
         if teacher.reads_text or isinstance(teacher.reference, Absent):
             return teacher  # text cannot be made up, and a log cannot be asked
         enough_for_gate = self._gate_needs_no_labels and count // 3 >= min(n_rows, 5000)
         n_exam = count // 3 if enough_for_gate else 0
         n_lessons = count - n_exam if self._distils else 0
+        if self.synthetic_budget is not None and self.trains_reference and not n_exam:
+            n_lessons //= 1 + RETRAINED_FOLDS  # each fold's reference teaches a surrogate too
         if not n_lessons + n_exam:
             return teacher
         self.report(f"Labelling {n_lessons + n_exam:,} synthetic rows with the reference")
@@ -133,13 +152,10 @@ class Learner:
 
     def _gate(self, teacher: Teacher, surrogate: Model, corpus: Corpus | None) -> Model:
         sample = teacher.exam if len(teacher.exam) else teacher.real
-        ranks, reads = sample.ranks(self.rng), self.gate_reads_surrogate and self._gate_is_ours
+        ranks = sample.ranks(self.rng)
         if is_trained(self.gate):
-            return gates.make_gate(self.gate, Evidence(sample.rows, ranks, ranks, self.seed))
-        # With no synthetic rows to learn from, little is gained over these surrogates' confidence.
-        sure_of_itself = isinstance(self.surrogate, str) and (corpus or self.surrogate == "kernel")
-        by_confidence = self.gate == "auto" and self.task.classify and self._gate_needs_no_labels
-        if by_confidence and reads and sure_of_itself and not len(teacher.exam):
+            return gates.adopt_gate(self.gate, sample.rows)
+        if self._confidence_will_do(teacher, corpus):
             return gates.confidence_gate(sample.rows.schema)
 
         if len(teacher.exam) or self.gate == "platt" or ranks.max() < 10:
@@ -147,23 +163,38 @@ class Learner:
             reference, (answers, outputs) = sample.answers, surrogate.run(sample.rows)
         else:
             reference, answers, outputs = self._out_of_fold(teacher, surrogate, corpus, ranks)
-        if not self._gate_needs_no_labels:
-            target: Array = self.task.safe(sample.y, reference, answers)
-        elif self.task.classify:
-            target = reference == answers
-        else:
-            target = -np.log(np.abs(reference - answers) + self.task.tolerance / 10)
         # A boosted surrogate takes most of the time that routing may cost; else the gate can.
         spare = teacher.most_steps if len(teacher.exam) and self.surrogate != "boosted" else 0
-        evidence = Evidence(sample.rows, target, ranks, self.seed, corpus, spare_steps=spare)
-        return gates.make_gate(self.gate, replace(evidence, outputs=outputs) if reads else evidence)
+        evidence = Evidence(
+            sample.rows,
+            self._gate_target(sample.y, reference, answers),
+            ranks,
+            self.seed,
+            corpus,
+            outputs=outputs if self.gate_reads_surrogate and self._gate_is_ours else None,
+            spare_steps=spare,
+        )
+        return gates.make_gate(self.gate, evidence)
+
+    def _confidence_will_do(self, teacher: Teacher, corpus: Corpus | None) -> bool:
+        """Without synthetic rows, a gate adds little to a text or kernel model's confidence."""
+        sure_of_itself = self._distils and (corpus is not None or self.surrogate == "kernel")
+        wanted = self.gate == "auto" and self.gate_reads_surrogate and not len(teacher.exam)
+        return wanted and sure_of_itself and self.task.classify and self.task.follows_disagreement
+
+    def _gate_target(self, y: Array | None, reference: Array, surrogate: Array) -> Array:
+        if not self._gate_needs_no_labels:
+            return self.task.safe(y, reference, surrogate)
+        if self.task.classify:
+            return np.asarray(reference == surrogate)
+        return np.asarray(-np.log(np.abs(reference - surrogate) + self.task.tolerance / 10))
 
     def _out_of_fold(
         self, teacher: Teacher, final: Model, corpus: Corpus | None, ranks: Ints
     ) -> tuple[Array, Array, Floats]:
         """Return both models' answers and the surrogate's outputs, each row's from models that
         were trained without it. A reference that came trained is not asked again."""
-        folds = ranks % (3 if self.trains_reference or len(ranks) > 20_000 else 5)
+        folds = ranks % (RETRAINED_FOLDS if self.trains_reference or len(ranks) > 20_000 else 5)
         parts = []
         for fold in range(folds.max() + 1):
             rest, held = np.flatnonzero(folds != fold), teacher.real[np.flatnonzero(folds == fold)]

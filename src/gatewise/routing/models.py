@@ -1,6 +1,8 @@
 """A reference, surrogate or gate behind one interface, whether compiled or the user's own."""
 
+import warnings
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 import msgspec
@@ -21,30 +23,29 @@ class ModelState(msgspec.Struct, frozen=True, eq=False):
     description: str
     classes: tuple[Label, ...] | None
     takes_matrix: bool
+    fill: Floats | None = None
     program: Program | None = None
     text: TextFeatures | None = None
     takes_missing: bool = True
     probed: Floats | None = None
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Model(ABC):
     """`predict` and `predict_proba` take the same tables as the routed model does.
 
     `estimator` is the library's object or the callable behind it, if there is one. With
-    `takes_matrix` that was trained on the encoded matrix rather than on the user's table.
+    `takes_matrix` that was trained on the encoded matrix rather than on the user's table, and
+    `fill` then stands in for missing values if it cannot take them.
     """
 
-    def __init__(
-        self,
-        role: Role,
-        schema: Schema,
-        description: str,
-        classes: Array | None = None,
-        estimator: Any = None,
-        takes_matrix: bool = False,
-    ) -> None:
-        self.role, self.schema, self.description = role, schema, description
-        self.classes_, self.estimator, self.takes_matrix = classes, estimator, takes_matrix
+    role: Role
+    schema: Schema
+    description: str
+    classes_: Array | None = None
+    estimator: Any = None
+    takes_matrix: bool = False
+    fill: Floats | None = None
 
     def __repr__(self) -> str:
         return f"<{self.role}: {self.description}>"
@@ -72,41 +73,53 @@ class Model(ABC):
     @abstractmethod
     def to_state(self, probes: Rows) -> ModelState: ...
 
-    def _state(self, **fields: Any) -> ModelState:
+    def common(self, **changes: Any) -> dict[str, Any]:
+        """Return the fields that every kind of model has, to make one of another kind."""
+        return {field.name: getattr(self, field.name) for field in fields(Model)} | changes
+
+    def _matrix(self, rows: Rows) -> Floats:
+        matrix = rows.matrix
+        return matrix if self.fill is None else np.where(np.isnan(matrix), self.fill, matrix)
+
+    def _state(self, **own: Any) -> ModelState:
         classes = None if self.classes_ is None else tuple(self.classes_.tolist())
-        return ModelState(self.description, classes, self.takes_matrix, **fields)
+        return ModelState(self.description, classes, self.takes_matrix, self.fill, **own)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Compiled(Model):
     """A model that the runtime executes and stores."""
 
-    def __init__(
-        self,
-        program: Program,
-        *model: Any,
-        text: TextFeatures | None = None,
-        takes_missing: bool = True,
-        **more: Any,
-    ) -> None:
-        super().__init__(*model, **more)
-        self.program, self.text, self.takes_missing = program, text, takes_missing
-        self.n_features = len(self.schema.columns) + (0 if text is None else text.n_added)
-        n_outputs = 2 if program.link == "sigmoid" else program.n_outputs
+    program: Program
+    text: TextFeatures | None = None
+    takes_missing: bool = True
+
+    def __post_init__(self) -> None:
+        n_outputs = 2 if self.program.link == "sigmoid" else self.program.n_outputs
         if n_outputs != (1 if self.classes_ is None else len(self.classes_)):
             raise ValueError(f"The {self.role} has {n_outputs} outputs, which do not fit its task.")
 
-    def run(self, rows: Rows) -> tuple[Array, Floats]:
-        if not self.takes_missing and (gaps := np.isnan(rows.matrix).any(axis=0)).any():
+    @property
+    def n_features(self) -> int:
+        return len(self.schema.columns) + (0 if self.text is None else self.text.n_added)
+
+    @property
+    def reads_matrix_as_is(self) -> bool:
+        return self.text is None and self.fill is None
+
+    def features(self, rows: Rows) -> Floats:
+        """Return the (rows, `n_features`) that the program reads."""
+        matrix = self._matrix(rows) if self.text is None else self.text.extend(rows)
+        if not self.takes_missing and (gaps := np.isnan(matrix).any(axis=0)).any():
             raise ValueError(
                 f"The {self.role} cannot take missing values, and column "
                 f"{self.schema.names[gaps.argmax()]!r} has one."
             )
+        return matrix
+
+    def run(self, rows: Rows) -> tuple[Array, Floats]:
         raw = self.program.raw(self.features(rows))
         return self.answers_from(raw), raw
-
-    def features(self, rows: Rows) -> Floats:
-        """Return the (rows, `n_features`) that the program reads."""
-        return rows.matrix if self.text is None else self.text.extend(rows)
 
     def answers_from(self, raw: Floats) -> Array:
         """Turn the program's raw output into values or classes."""
@@ -141,7 +154,7 @@ class Foreign(Model):
             result = self._call(rows, "predict_proba")
         if result.ndim == 1:
             result = answers[:, None] == self.classes_
-        return answers, np.ascontiguousarray(result, np.float64)
+        return answers, np.array(result, np.float64, order="C")
 
     def probabilities(self, rows: Rows) -> Floats:
         if hasattr(self.estimator, "predict_proba") and len(rows):
@@ -149,19 +162,29 @@ class Foreign(Model):
         return self.run(rows)[1]
 
     def to_state(self, probes: Rows) -> ModelState:
-        return self._state(probed=None if self.is_callable else self.probabilities(probes))
+        try:
+            probed = None if self.is_callable else self.probabilities(probes)
+        except Exception as error:  # it may need a type that the schema cannot rebuild
+            message = f"The {self.role} refuses the probe rows, so loading cannot check it"
+            warnings.warn(f"{message}: {error!r}", stacklevel=2)
+            probed = None
+        return self._state(probed=probed)
 
     def inputs(self) -> list[int]:
         """Return the positions of the schema's columns that the estimator was trained on."""
-        names = [str(name) for name in getattr(self.estimator, "feature_names_in_", ())]
-        if names and set(names) <= set(self.schema.names):
-            return [self.schema.names.index(name) for name in names]
-        return list(range(len(self.schema.names)))
+        ours, theirs = self.schema.names, _feature_names(self.estimator)
+        if self.takes_matrix or self.schema.container == "numpy" or not theirs:
+            return list(range(len(ours)))
+        position = {name.replace(" ", "_"): j for j, name in enumerate(ours)}  # as LightGBM writes
+        position |= {name: j for j, name in enumerate(ours)}
+        if missing := [name for name in theirs if name not in position]:
+            raise ValueError(f"X lacks the column {missing[0]!r}, which the {self.role} reads.")
+        return [position[name] for name in theirs]
 
     def _call(self, rows: Rows, method: str) -> Array:
         if not len(rows):
             return np.empty(0, np.float64 if self.classes_ is None else self.classes_.dtype)
-        table = rows.matrix if self.takes_matrix else rows.as_given(self.inputs())
+        table = self._matrix(rows) if self.takes_matrix else rows.as_given(self.inputs())
         if method == "predict" and hasattr(self.estimator, "inplace_predict"):
             method = "inplace_predict"  # XGBoost's Booster.predict takes no tables
         result = np.asarray(getattr(self.estimator, method, self.estimator)(table))
@@ -172,25 +195,31 @@ class Foreign(Model):
                 f"The {self.role} must return one answer a row; for {len(rows):,} rows it "
                 f"returned shape {result.shape}."
             )
+        is_booster = type(self.estimator).__name__ == "Booster"
+        if is_booster and result.ndim == 1 and self.classes_ is not None and len(self.classes_) < 3:
+            return np.column_stack([1 - result, result])
         return result
 
     def _labels(self, result: Array) -> Array:
         if self.classes_ is None:
             return result.astype(np.float64)
-        if result.ndim == 2 and result.shape[1] != len(self.classes_):
+        if result.ndim == 1:
+            return result
+        if not len(self.classes_):  # with no labels to go by, the columns number the classes
+            self.classes_ = np.arange(result.shape[1])
+        if result.shape[1] != len(self.classes_):
             raise ValueError(
                 f"The {self.role} returned {result.shape[1]} probabilities a row for "
                 f"{len(self.classes_)} classes."
             )
-        return result if result.ndim == 1 else self.classes_[result.argmax(axis=1)]
+        return np.asarray(self.classes_[result.argmax(axis=1)])
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Absent(Model):
     """A model that is not at hand: known by its logged answers alone, or left out of a file."""
 
-    def __init__(self, *model: Any, probed: Floats | None = None, **more: Any) -> None:
-        super().__init__(*model, **more)
-        self.probed = probed
+    probed: Floats | None = None
 
     def run(self, rows: Rows) -> tuple[Array, Floats]:
         alternative = ", or call route(X) and answer the other rows yourself"
@@ -205,7 +234,17 @@ class Absent(Model):
 
 def agree(first: Floats, second: Floats) -> bool:
     """Compare two models' outputs, allowing for sums in float32."""
-    if first.shape != second.shape:
-        return False
-    scale = np.abs(second[np.isfinite(second)]).max(initial=0)
-    return np.allclose(first, second, rtol=0, atol=1e-5 * scale, equal_nan=True)
+    finite = second[np.isfinite(second)]
+    spread = np.ptp(finite) if finite.size else 0.0
+    same_shape = first.shape == second.shape
+    return same_shape and np.allclose(first, second, 1e-11, 1e-4 * spread, equal_nan=True)
+
+
+def _feature_names(estimator: Any) -> list[str]:
+    """Return the column names that a model remembers, if it was trained on a frame."""
+    names = getattr(estimator, "feature_names_in_", None)
+    if type(estimator).__name__ == "Booster":
+        is_lightgbm = hasattr(estimator, "feature_name")
+        names = estimator.feature_name() if is_lightgbm else estimator.feature_names
+    found = [] if names is None else [str(name) for name in names]
+    return [] if found == [f"Column_{j}" for j in range(len(found))] else found

@@ -9,7 +9,7 @@ import numpy as np
 from gatewise.routing.audits import Audit
 from gatewise.routing.base import CertifiedGate
 from gatewise.routing.routed import RoutedModel
-from gatewise.routing.task import Task
+from gatewise.routing.task import Task, lost_loss
 from gatewise.stats.arrays import Array, Label
 from gatewise.stats.checks import check_flags
 from gatewise.stats.classes import positions_of
@@ -34,7 +34,7 @@ class Judge:
         if isinstance(router, RoutedModel):
             known = router.task_
             loss = router.loss if known.own_loss else None
-            if loss is not None or not known.own_loss:
+            if loss is not lost_loss:
                 self.task = Task(known.classes is not None, known.tolerance, loss, known.agreement)
                 self._classes = known.classes or ()
         self._positions = positions_of(self._classes)

@@ -6,15 +6,15 @@ import msgspec
 import numpy as np
 
 from gatewise.routing import surrogates
-from gatewise.routing.adoption import is_trained
-from gatewise.routing.base import CertifiedGate, Report, Verdict
+from gatewise.routing.base import CertifiedGate, Course, Verdict
 from gatewise.routing.dispatch import Dispatcher
 from gatewise.routing.holdout import Sample
+from gatewise.routing.inspection import is_trained
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.learner import Learner
 from gatewise.routing.models import Absent, Model, Role
 from gatewise.routing.storage import CertifiedTask, RouterState, class_array
-from gatewise.routing.task import Loss, Task, read_answers
+from gatewise.routing.task import Loss, Task, lost_loss, read_answers
 from gatewise.runtime import frames
 from gatewise.runtime.schema import Rows
 from gatewise.stats.arrays import Array, Bools, Floats
@@ -42,6 +42,7 @@ class RoutedModel(CertifiedGate):
     gate_reads_surrogate: bool
     synthetic_budget: int | None
 
+    task_: CertifiedTask
     reference_: Model
     surrogate_: Model
 
@@ -109,6 +110,8 @@ class RoutedModel(CertifiedGate):
             raise ValueError("The task is missing or of another kind.")
         self = super().from_state(state)
         self.task_ = state.task
+        if state.task.own_loss:
+            self.loss = lost_loss
         if state.task.classes is not None:
             self.classes_ = class_array(state.task.classes)
         return self
@@ -141,11 +144,6 @@ class RoutedModel(CertifiedGate):
         return Intake("y", read, logged, self.repeats, self.text)
 
     def _task(self, y: Array | None) -> Task:
-        if self.loss is None and hasattr(self, "_rule") and self.task_.own_loss:
-            raise ValueError(
-                "This model was certified under your own loss, which a file cannot hold. Set it "
-                "again with set_params(loss=...)."
-            )
         return Task(self._classify, self.tolerance, self.loss, y is None)
 
     def _check_params(self) -> None:
@@ -156,13 +154,21 @@ class RoutedModel(CertifiedGate):
         if self.synthetic_budget is not None:
             check_count("synthetic_budget", self.synthetic_budget)
 
-    def _learn(self, sample: Sample, rng: np.random.Generator, report: Report) -> dict[Role, Model]:
-        task = Task(self._classify, self.tolerance, self.loss, sample.y is None)
-        choices = self.reference, self.surrogate, self.gate, self.gate_reads_surrogate
+    def _learn(self, course: Course) -> dict[Role, Model]:
         learner = Learner(
-            *choices, self.synthetic_budget, self.embedding, task, self.alpha, rng, report
+            reference=self.reference,
+            surrogate=self.surrogate,
+            gate=self.gate,
+            gate_reads_surrogate=self.gate_reads_surrogate,
+            synthetic_budget=self.synthetic_budget,
+            embedding=self.embedding,
+            text_is_wanted=bool(self.text or self.embedding),
+            task=self._task(course.sample.y),
+            alpha=self.alpha,
+            rng=course.rng,
+            report=course.report,
         )
-        return dict(zip(self._roles, learner.learn(sample), strict=True))
+        return dict(zip(self._roles, learner.learn(course.sample), strict=True))
 
     def _set_models(self, models: dict[Role, Model]) -> None:
         super()._set_models(models)
@@ -182,23 +188,23 @@ class RoutedModel(CertifiedGate):
         reference, surrogate = self._both_answers(sample)
         if len(sample) >= 20:
             task.check_answers(sample.y, reference)
-        classes = None
+        classes, attributes = None, dict[str, Any]()
         if self._classify:
             known = [self.reference_.classes_, self.surrogate_.classes_, reference, sample.y]
-            self.classes_ = np.unique(
-                np.concatenate([c for c in known if c is not None and len(c)])
-            )
-            task.check_classes(self.classes_)
-            classes = tuple(self.classes_.tolist())
-        self.task_ = CertifiedTask(
-            float(task.tolerance), task.loss is not None, task.agreement, classes
+            found = np.unique(np.concatenate([c for c in known if c is not None and len(c)]))
+            task.check_classes(found)
+            classes, attributes["classes_"] = tuple(found.tolist()), found
+        own_loss = task.loss is not None
+        attributes["task_"] = CertifiedTask(
+            float(task.tolerance), own_loss, task.agreement, classes
         )
-        wording = {
-            "violation": task.violation,
-            "notes": self._notes(task, sample, reference, surrogate),
-        }
-        differ = ~task.safe(None, reference, surrogate)
-        return Verdict(task.safe(sample.y, reference, surrogate), differ, wording)
+        notes = self._notes(task, sample, reference, surrogate)
+        return Verdict(
+            safe=task.safe(sample.y, reference, surrogate),
+            differ=~task.safe(None, reference, surrogate),
+            wording={"violation": task.violation, "notes": notes},
+            attributes=attributes,
+        )
 
     def _notes(
         self, task: Task, sample: Sample, reference: Array, surrogate: Array

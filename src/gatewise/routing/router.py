@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from gatewise.routing import gates
-from gatewise.routing.base import CertifiedGate, Report, Verdict
+from gatewise.routing.base import CertifiedGate, Course, Verdict
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.models import Model, Role
@@ -23,6 +21,9 @@ class Router(CertifiedGate):
     With probability at least 1 − `delta`, at most a share `alpha` of the routed rows is unsafe,
     provided that new rows and calibration rows are independent draws from one distribution.
 
+    A step before it in a pipeline is fitted on the calibration rows too, so one that reads the
+    labels, such as feature selection, voids that.
+
     Args:
         alpha: The allowed share of unsafe rows among those routed.
         delta: The allowed chance that calibration misleads. It covers one attempt.
@@ -38,6 +39,7 @@ class Router(CertifiedGate):
         random_state: The seed of the split. Trying several voids the guarantee.
         verbose: Whether to print each stage of `fit`.
 
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> X = rng.random((4000, 3))
     >>> router = Router(alpha=0.1).fit(X, rng.random(4000) < X[:, 0] ** 0.25)
@@ -86,12 +88,12 @@ class Router(CertifiedGate):
         n_rows = len(check_flags("safe", safe))
         if (saving is not None or hints is not None) and not isinstance(self.gate, str):
             raise ValueError("saving and hints are for the built-in gates, not for your own.")
-        self._saving = None if saving is None else check_numbers("saving", saving, n_rows)
-        self._hints = None if hints is None else check_numbers("hints", hints, n_rows, table=True)
-        try:
-            return self._fit(Data(X, safe, groups), Data(X_cal, safe_cal, groups_cal, "_cal"))
-        finally:
-            del self._saving, self._hints
+        extras = {}
+        if saving is not None:
+            extras["saving"] = check_numbers("saving", saving, n_rows)
+        if hints is not None:
+            extras["hints"] = check_numbers("hints", hints, n_rows, table=True)
+        return self._fit(Data(X, safe, groups), Data(X_cal, safe_cal, groups_cal, "_cal"), **extras)
 
     def calibrate(self, X: Any, safe: Any, *, groups: Any = None) -> Self:
         """Certify the same gate again, on fresh rows."""
@@ -100,9 +102,10 @@ class Router(CertifiedGate):
     def _intake(self) -> Intake:
         return Intake("safe", check_flags, None, self.repeats, self.text)
 
-    def _learn(self, sample: Sample, rng: np.random.Generator, report: Report) -> dict[Role, Model]:
+    def _learn(self, course: Course) -> dict[Role, Model]:
+        sample, rng = course.sample, course.rng
         assert sample.y is not None
-        report(f"Training the gate on {len(sample):,} rows")
+        course.report(f"Training the gate on {len(sample):,} rows")
         reads_text = sample.rows.schema.text_positions and isinstance(self.gate, str)
         evidence = gates.Evidence(
             sample.rows,
@@ -110,8 +113,8 @@ class Router(CertifiedGate):
             sample.ranks(rng),
             seed=int(rng.integers(2**31)),
             corpus=Corpus.read(sample.rows, self.embedding) if reads_text else None,
-            hints=None if self._hints is None else self._hints[sample.positions],
-            saving=None if self._saving is None else self._saving[sample.positions],
+            hints=course.extras.get("hints"),
+            saving=course.extras.get("saving"),
             alpha=self.alpha,
         )
         return {"gate": gates.make_gate(self.gate, evidence)}
@@ -121,4 +124,4 @@ class Router(CertifiedGate):
 
     def _judge(self, sample: Sample) -> Verdict:
         assert sample.y is not None
-        return Verdict(sample.y, None, {})
+        return Verdict(sample.y)

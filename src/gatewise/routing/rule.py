@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gatewise.runtime.schema import Rows, Schema
-from gatewise.stats.arrays import Array, Bools, Floats
+from gatewise.stats.arrays import Array, Bools, Floats, Ints
 from gatewise.stats.certificate import Certificate, certify
 from gatewise.stats.groups import GroupCertificates, certify_groups
 from gatewise.stats.recalibration import Recalibrator
@@ -48,15 +48,18 @@ class Rule(msgspec.Struct, frozen=True, eq=False):
         *,
         alpha: float,
         delta: float,
+        copies: Ints | None = None,
         **wording: Any,
     ) -> Self:
         """Certify `scores` as users see them. `wording` completes the certificate's sentence."""
         overall = by_group = None
         if groups is None:
-            overall = replace(certify(scores, safe, alpha=alpha, delta=delta), **wording)
+            overall = replace(
+                certify(scores, safe, alpha=alpha, delta=delta, copies=copies), **wording
+            )
             routed = overall.route(scores)
         else:
-            by_group = certify_groups(scores, safe, groups, alpha=alpha, delta=delta)
+            by_group = certify_groups(scores, safe, groups, alpha=alpha, delta=delta, copies=copies)
             by_group = replace(by_group, **wording)
             routed = by_group.route(scores, groups)
         ranked = np.sort(np.where(np.isnan(scores), -np.inf, scores))

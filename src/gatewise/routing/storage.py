@@ -46,6 +46,7 @@ class LadderState(msgspec.Struct, frozen=True, eq=False):
     models: tuple[str, ...]
     confidence: dict[str, str]
     rungs: tuple[RungState, ...]
+    tolerance: float
 
 
 class RouterState(msgspec.Struct, frozen=True, eq=False):
@@ -76,10 +77,22 @@ def class_array(classes: tuple[Label, ...]) -> Array:
 def restore(state: ModelState, role: Role, schema: Schema) -> Model:
     """Rebuild a stored model."""
     classes = None if state.classes is None else class_array(state.classes)
-    model = (role, schema, state.description, classes, None, state.takes_matrix)
+    absent = Absent(
+        role=role,
+        schema=schema,
+        description=state.description,
+        classes_=classes,
+        takes_matrix=state.takes_matrix,
+        fill=state.fill,
+        probed=state.probed,
+    )
+    if state.fill is not None and state.fill.shape != (len(schema.columns),):
+        raise ValueError(f"The {role}'s values for gaps do not fit the schema.")
     if state.program is None:
-        return Absent(*model, probed=state.probed)
-    return Compiled(state.program, *model, text=state.text, takes_missing=state.takes_missing)
+        return absent
+    return Compiled(
+        **absent.common(), program=state.program, text=state.text, takes_missing=state.takes_missing
+    )
 
 
 def hand_back(stored: Model, given: Any, probes: Rows) -> Model:
@@ -88,9 +101,7 @@ def hand_back(stored: Model, given: Any, probes: Rows) -> Model:
     if not callable(estimator) and not hasattr(estimator, "predict"):
         raise TypeError(f"{stored.role} must be a trained estimator or a callable; got {given!r}.")
     as_matrix = stored.takes_matrix and not isinstance(estimator, Model)
-    model = Foreign(
-        stored.role, stored.schema, stored.description, stored.classes_, estimator, as_matrix
-    )
+    model = Foreign(**stored.common(estimator=estimator, takes_matrix=as_matrix))
     expected = stored.probed if isinstance(stored, Absent) else stored.probabilities(probes)
     unprobed = expected is None or model.is_callable
     if not unprobed and not agree(model.probabilities(probes), np.asarray(expected)):

@@ -51,8 +51,14 @@ def distil(
 
     def wrap(program: Program, estimator: Any = None, text: TextFeatures | None = None) -> Compiled:
         size = program.describe() if text is None else f"on text of {text.encoder.n_terms:,} terms"
-        model = ("surrogate", rows.schema, f"{kind}, {size}", classes, estimator, True)
-        return Compiled(program, *model, text=text)
+        return _surrogate(
+            rows,
+            f"{kind}, {size}",
+            classes_=classes,
+            estimator=estimator,
+            program=program,
+            text=text,
+        )
 
     matrix = observed(rows.matrix)
     if classes is not None and len(classes) == 1:
@@ -93,8 +99,15 @@ def fit_cart(sample: Sample, y: Array, task: Task, rng: np.random.Generator) -> 
     depth = min(CART_DEPTHS, key=validation_loss) if held.any() else CART_DEPTHS[0]
     tree = tree_type(max_depth=depth, random_state=seed).fit(matrix, target)
     description = f"cart, depth {tree.get_depth()}"
-    schema = sample.rows.schema
-    return Compiled(import_trees(tree), "surrogate", schema, description, classes, tree, True)
+    return _surrogate(
+        sample.rows, description, classes_=classes, estimator=tree, program=import_trees(tree)
+    )
+
+
+def _surrogate(rows: Rows, description: str, **model: Any) -> Compiled:
+    return Compiled(
+        role="surrogate", schema=rows.schema, description=description, takes_matrix=True, **model
+    )
 
 
 def _fit_tree(matrix: Floats, target: Array, task: Task, seed: int) -> Any:

@@ -4,10 +4,13 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.neighbors import NearestNeighbors
 
-from gatewise.stats.arrays import Floats
+from gatewise.runtime import frames
+from gatewise.runtime.schema import Rows
+from gatewise.stats.arrays import Floats, Ints
 
 N_NEIGHBOURS = 10
 MOST_DONORS = 12_000
+N_PROBES = 48
 
 
 def default_count(n_rows: int, n_features: int) -> int:
@@ -15,30 +18,44 @@ def default_count(n_rows: int, n_features: int) -> int:
     return min(120_000, 120 * n_rows, max(20_000, 8_000_000 // n_features))
 
 
-def synthesise(matrix: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Return `count` rows, each of whose values comes from some row of `matrix`.
+def synthesise(rows: Rows, count: int, rng: np.random.Generator, with_table: bool) -> Rows:
+    """Return `count` rows, each of whose cells comes from some real row.
 
-    Where features depend on one another, a new row takes its values from one row's nearest
-    neighbours, which keeps it among the real ones. Otherwise any rows will do, and fill the space
-    better.
+    `with_table` also builds them in the user's own types, for a model that reads those.
     """
-    donors = matrix[rng.permutation(len(matrix))[:MOST_DONORS]]
-    if len(donors) <= 2 * N_NEIGHBOURS or not count:
-        return mix(donors, count, rng)
-    ranks = rankdata(np.nan_to_num(donors, nan=-np.inf), axis=0)
+    pool = rng.permutation(len(rows))[:MOST_DONORS]
+    donors = pool[_choose_donors(rows.matrix[pool], count, rng)]
+    table = frames.take_cells(rows.table, donors) if with_table else None
+    return Rows(rows.schema, np.take_along_axis(rows.matrix, donors, axis=0), table)
+
+
+def probes(matrix: Floats, rng: np.random.Generator) -> Floats:
+    """Return rows to be stored. Where most values are one row's own, they are means of two."""
+    first, second = _mix(matrix, N_PROBES, rng), _mix(matrix, N_PROBES, rng)
+    sample = matrix[:2000]
+    personal = [len(np.unique(column)) > len(sample) / 2 for column in sample.T]
+    return np.where(personal & ~np.isnan(second), (first + second) / 2, first)
+
+
+def _choose_donors(matrix: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """Where features depend on one another, a new row takes its cells from one row's nearest
+    neighbours, which keeps it among the real ones. Otherwise any rows will do, and fill the space
+    better."""
+    shape = count, matrix.shape[1]
+    if len(matrix) <= 2 * N_NEIGHBOURS:
+        return rng.integers(len(matrix), size=shape)
+    ranks = rankdata(np.nan_to_num(matrix, nan=-np.inf), axis=0)
     ranks = (ranks / np.maximum(ranks.std(axis=0), 1e-9)).astype(np.float32)
     search = NearestNeighbors(n_neighbors=N_NEIGHBOURS, algorithm="brute").fit(ranks)
     distances, neighbours = search.kneighbors(ranks)
 
     # A real row is its own nearest neighbour; a mixed row's second nearest matches its third.
-    mixed_distances, _ = search.kneighbors(mix(ranks, 1000, rng))
+    mixed_distances, _ = search.kneighbors(_mix(ranks, 1000, rng))
     if mixed_distances[:, 1:4].mean() < 1.05 * distances[:, 2:5].mean():
-        return mix(donors, count, rng)
-    anchors = rng.integers(len(donors), size=(count, 1))
-    choices = rng.integers(N_NEIGHBOURS, size=(count, matrix.shape[1]))
-    return np.take_along_axis(donors, neighbours[anchors, choices], axis=0)
+        return rng.integers(len(matrix), size=shape)
+    anchors = rng.integers(len(matrix), size=(count, 1))
+    return np.asarray(neighbours[anchors, rng.integers(N_NEIGHBOURS, size=shape)])
 
 
-def mix(matrix: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Return rows that take each value from another random row."""
+def _mix(matrix: Floats, count: int, rng: np.random.Generator) -> Floats:
     return np.take_along_axis(matrix, rng.integers(len(matrix), size=(count, matrix.shape[1])), 0)

@@ -1,11 +1,11 @@
 """What counts as a violation: the loss, the tolerance, and the truth that they are measured by."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from gatewise.stats.arrays import Array, Bools, Floats
@@ -81,11 +81,15 @@ class Task:
         """Refuse labels spelled unlike the reference's, by which every row would look safe."""
         if not self.classify or y is None or answers is None:
             return
-        labels, given = set(y.tolist()), set(answers.tolist())
-        if labels.isdisjoint(given):
+        labels, given = Counter(y.tolist()), Counter(answers.tolist())
+        strangers = [answer for answer, count in given.most_common() if answer not in labels]
+        by_chance = sum(count * given[label] for label, count in labels.items()) / len(y) ** 2
+        common = strangers and (given[strangers[0]] >= 10 or len(strangers) == len(given))
+        if common and np.mean(y == answers) <= by_chance:
             raise ValueError(
-                f"The reference answers {min(given)!r} and y holds {min(labels)!r}, with no label "
-                "in common. Use the same labels for both."
+                f"The reference answers {strangers[0]!r}, which is not among the labels (such as "
+                f"{labels.most_common(1)[0][0]!r}), and is right no more often than chance. Use "
+                "the same labels for both."
             )
 
     def check_classes(self, classes: Array) -> None:
@@ -98,7 +102,7 @@ class Task:
 
 def read_answers(name: str, values: Any, classify: bool) -> Array:
     """Check labels, or a model's answers: one a row, none missing."""
-    array = column_or_1d(values, warn=True, input_name=name)
+    array = column_or_1d(np.asarray(values), warn=True, input_name=name)
     if array.dtype.kind == "O":
         missing = np.fromiter(map(is_missing, array), bool, len(array))
     else:
@@ -110,12 +114,23 @@ def read_answers(name: str, values: Any, classify: bool) -> Array:
         array = (
             array if array.dtype.kind != "O" or isinstance(array[0], str) else np.array([*array])
         )
-        check_classification_targets(array)
+        if array.dtype.kind == "f" and (fractions := array[array % 1 != 0]).size:
+            raise ValueError(
+                f"{name} must hold classes; got {fractions[0]:g}. (Unknown label type: continuous.)"
+            )
         return np.asarray(array)
     try:
         return np.asarray(array, dtype=np.float64)
     except ValueError as error:
         raise ValueError(f"{name} must hold numbers for a regression: {error}") from None
+
+
+def lost_loss(y: Array, answers: Array) -> NoReturn:
+    """Stands in for the user's loss after loading."""
+    raise ValueError(
+        "This model was certified under your own loss, which a file cannot hold. Set it again with "
+        "set_params(loss=...)."
+    )
 
 
 def _refuse_vacuous(tolerance: float, worst: float) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gatewise.routing import surrogates, synthetic
-from gatewise.routing.adoption import adopt, default_forest, is_trained, train
+from gatewise.routing.adoption import adopt, default_forest, train
 from gatewise.routing.holdout import Sample
-from gatewise.routing.models import Absent, Compiled, Model
+from gatewise.routing.inspection import is_trained
+from gatewise.routing.models import Absent, Compiled, Foreign, Model
 from gatewise.routing.task import read_answers
 from gatewise.runtime.schema import Rows
 from gatewise.stats.arrays import Array
@@ -40,8 +41,10 @@ class Teacher:
 
     def with_synthetic(self, n_lessons: int, n_exam: int, rng: np.random.Generator) -> "Teacher":
         """Call the reference on new synthetic rows."""
-        real, count = self.real.rows, n_lessons + n_exam
-        rows = Rows(real.schema, synthetic.synthesise(real.matrix, count, rng))
+        count, as_given = n_lessons + n_exam, isinstance(self.reference, Foreign)
+        rows = synthetic.synthesise(
+            self.real.rows, count, rng, as_given and not self.reference.takes_matrix
+        )
         labelled = Sample(rows, answers=_ask(self.reference, rows))
         lessons, exam = labelled[np.arange(n_exam, count)], labelled[np.arange(n_exam)]
         return replace(self, lessons=lessons, exam=exam)
@@ -72,7 +75,9 @@ def hire(
                 "answers are given, so the reference must be trained already, or None."
             )
         source = "logged answers" if choice is None else f"column {choice!r}"
-        reference = Absent("reference", rows.schema, source, classes)
+        reference = Absent(
+            role="reference", schema=rows.schema, description=source, classes_=classes
+        )
     elif y is None:
         raise ValueError(
             "This reference requires y to be passed, but the target y is None. Without y the "

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gatewise.routing.adoption import is_local
 from gatewise.routing.base import CertifiedGate
-from gatewise.routing.models import Compiled
+from gatewise.routing.inspection import is_local
 from gatewise.routing.routed import RoutedModel
 from gatewise.runtime import frames
 
@@ -62,7 +61,7 @@ def measure_speed(model: CertifiedGate, X: Any) -> Speed:
     if not isinstance(model, RoutedModel):
         return Speed(None, gate, gate, share)
     reference = model.reference_
-    if not isinstance(reference, Compiled) and not is_local(reference.estimator):
+    if not is_local(reference):
         return Speed(None, seconds(lambda part: model.decide(part, escalate=False)), gate, share)
     return Speed(seconds(reference.predict), seconds(model.predict), gate, share)
 

@@ -1,7 +1,9 @@
 """One feature column: what kind of values it holds, and how they become numbers."""
 
+import re
 import unicodedata
 from collections import Counter
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any, Literal
 
@@ -12,6 +14,7 @@ import numpy as np
 from gatewise.stats.arrays import Array, Floats, Label
 from gatewise.stats.checks import is_missing
 
+_UNSPACED = re.compile("[\u0e00-\u0eff\u2e80-\uabff]")  # Thai, Lao, Chinese and Japanese
 _FILLER = (
     "How can I change my order? Please write a short answer and explain why. What is 12 + 30? The "
     "card was not good, and the price is too high. Thank you, this works very well. Which of the "
@@ -53,8 +56,8 @@ class Column(msgspec.Struct, frozen=True, dict=True):
             if self.kind != "date":
                 raise ValueError(f"Column {self.name!r} must hold numbers; got dates.")
             return _as_floats(self.name, series.dt.timestamp("us").to_native()) / 1e6
-        if self.kind == "date" and isinstance(series, nw.Series) and not series.is_null().all():
-            raise ValueError(f"Column {self.name!r} must hold dates; got {series.dtype}.")
+        if self.kind == "date":
+            return np.array([_seconds(self.name, cell) for cell in as_list(values)], np.float64)
         numbers = _as_floats(self.name, values)
         if self.limits is None:
             return numbers
@@ -109,8 +112,9 @@ def is_prose(values: Any) -> bool:
     if not sample:
         return False
     varied = len(set(sample)) > min(200, len(sample) / 2)
-    n_words = np.mean([len(cell.split()) for cell in sample])
-    return bool((varied and n_words >= 3) or np.mean([len(cell) for cell in sample]) >= 100)
+    n_words = np.mean([len(cell.split()) + len(_UNSPACED.findall(cell)) / 2 for cell in sample])
+    long = np.mean([len(cell) for cell in sample]) >= 100 and len(set(sample)) > 20
+    return bool((varied and n_words >= 3) or long)
 
 
 def infer_column(name: str, values: Any, is_text: bool) -> Column:
@@ -122,13 +126,15 @@ def infer_column(name: str, values: Any, is_text: bool) -> Column:
     if dtype is not None and dtype in (nw.Date, nw.Datetime):
         return Column(name, "date", bool(series.is_null().any()))
     if dtype is not None and (dtype.is_nested() or dtype.is_temporal()):
-        raise TypeError(f"Column {name!r} must hold numbers, categories or dates; got {dtype}.")
+        raise ValueError(f"Column {name!r} must hold numbers, categories or dates; got {dtype}.")
 
     declared = dtype is not None and dtype in (nw.Categorical, nw.Enum)
     numeric = np.asarray(values[:0]).dtype.kind in "biuf" and not declared
     cells = [] if numeric else as_list(values)
     if declared or any(isinstance(cell, str) for cell in cells):
         return _infer_category(name, values, cells, declared)
+    if any(isinstance(cell, date) for cell in cells):
+        return Column(name, "date", any(map(is_missing, cells)))
 
     numbers = _as_floats(name, values)
     limits, finite = None, numbers[np.isfinite(numbers)]
@@ -142,11 +148,23 @@ def infer_column(name: str, values: Any, is_text: bool) -> Column:
 
 def _infer_category(name: str, values: Any, cells: list[Any], declared: bool) -> Column:
     counts = Counter(_as_label(cell) for cell in cells if not is_missing(cell))
-    levels = sorted(counts, key=str)
+    # A column of ids says nothing about new rows, and its values do not belong in a stored model.
+    of_ids = len(counts) > max(20, 0.9 * counts.total())
+    levels = sorted((level for level, count in counts.items() if count > of_ids), key=str)
     if declared and nw.dependencies.is_pandas_series(values):
         levels = [_as_label(level) for level in values.cat.categories.tolist()]
     gaps = counts.total() < len(cells) or 1 in counts.values()
     return Column(name, "category", gaps, tuple(levels), "category" if declared else "object")
+
+
+def _seconds(name: str, cell: Any) -> float:
+    """Count from 1970. A time without a zone is taken as UTC."""
+    if is_missing(cell):
+        return np.nan
+    if not isinstance(cell, date):
+        raise ValueError(f"Column {name!r} must hold dates; got {cell!r}.")
+    moment = cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _as_label(cell: Any) -> Label:

@@ -67,6 +67,17 @@ def take_columns(table: Table, positions: Sequence[int]) -> Table:
     return _by_position(table)[:, list(positions)]
 
 
+def take_cells(table: Table, rows: Array) -> Table:
+    """Return a table of the same types whose cell (i, j) is the table's (`rows[i, j]`, j)."""
+    if isinstance(table, np.ndarray):
+        return np.take_along_axis(table, rows, axis=0)
+    if nw.dependencies.is_polars_dataframe(table):
+        return type(table)([column.gather(rows[:, j]) for j, column in enumerate(table)])
+    return type(table)(
+        {k: column.array.take(rows[:, j]) for j, (k, column) in enumerate(table.items())}
+    )
+
+
 def take_column(table: Table, position: int) -> Any:
     """Return one column, as the table's own kind of series."""
     return _by_position(table)[:, position]

@@ -9,8 +9,13 @@ from numpy.typing import ArrayLike
 from scipy.special import bdtr, betaincinv
 
 from gatewise.stats.arrays import Bools, Floats, Ints
-from gatewise.stats.checks import check_flags, check_rate
+from gatewise.stats.checks import check_flags, check_numbers, check_rate
 from gatewise.stats.scan import exact_staircase, fewest_rows
+
+_FREQUENT_ROWS_FAIL = (
+    "A few rows that come very often are unsafe, and would take traffic over alpha. If the log is "
+    'a true sample of traffic, fit on fresh rows with repeats="traffic".'
+)
 
 
 @dataclass(frozen=True)
@@ -98,13 +103,21 @@ Certificate.state_type = Certificate
 
 
 def certify(
-    scores: ArrayLike, safe: ArrayLike, *, alpha: float = 0.1, delta: float = 0.1
+    scores: ArrayLike,
+    safe: ArrayLike,
+    *,
+    alpha: float = 0.1,
+    delta: float = 0.1,
+    copies: ArrayLike | None = None,
 ) -> Certificate:
     """Find the lowest threshold whose violation rate is at most `alpha`, with confidence 1 − δ.
 
     `scores` (higher is safer; only their order matters; NaN is never routed) and `safe` have one
     value for each calibration row. The rows must be independent draws that the gate never saw.
     `delta` covers one attempt: fix `alpha` and the rows beforehand.
+
+    If each row stands for several in a log, `copies` says how many. A threshold must then also keep
+    the log's own violation rate within `alpha`. That is a precaution, and adds no guarantee.
 
     >>> rng = np.random.default_rng(0)
     >>> scores = rng.random(2000)
@@ -120,6 +133,12 @@ def certify(
     if not len(passing):
         advice = _advise(routed, unsafe, len(values), alpha, delta)
         return Certificate(alpha, delta, math.inf, len(values), 0, 0, advice)
+    if copies is not None:
+        weights = check_numbers("copies", copies, len(values))
+        excess = np.cumsum((weights * (~flags - alpha))[np.argsort(-values)])[routed - 1]
+        passing = passing[excess[passing] <= 0]
+        if not len(passing):
+            return Certificate(alpha, delta, math.inf, len(values), 0, 0, _FREQUENT_ROWS_FAIL)
     last = passing[-1]
     return Certificate(
         alpha, delta, float(thresholds[last]), len(values), int(routed[last]), int(unsafe[last])

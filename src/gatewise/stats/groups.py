@@ -113,7 +113,13 @@ GroupCertificates.state_type = GroupCertificates
 
 
 def certify_groups(
-    scores: ArrayLike, safe: ArrayLike, groups: ArrayLike, *, alpha: float = 0.1, delta: float = 0.1
+    scores: ArrayLike,
+    safe: ArrayLike,
+    groups: ArrayLike,
+    *,
+    alpha: float = 0.1,
+    delta: float = 0.1,
+    copies: ArrayLike | None = None,
 ) -> GroupCertificates:
     """Certify a threshold for each group, with `delta` split evenly among them.
 
@@ -147,8 +153,14 @@ def certify_groups(
     )
     large = sorted(by_size[:n_large], key=str)
     certificates = tuple(
-        certify(values[members[group]], flags[members[group]], alpha=alpha, delta=delta / n_large)
-        for group in large
+        certify(
+            values[rows],
+            flags[rows],
+            alpha=alpha,
+            delta=delta / n_large,
+            copies=None if copies is None else np.asarray(copies)[rows],
+        )
+        for rows in (members[group] for group in large)
     )
     small = tuple(by_size[n_large:])
     return GroupCertificates(alpha, delta, tuple(large), certificates, len(values), small)
