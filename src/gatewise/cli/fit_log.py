@@ -11,8 +11,9 @@ from gatewise.cli.fit_input import Tables, read_tables
 from gatewise.cli.fit_options import Log, Request
 from gatewise.io.tables import Kind
 from gatewise.routing.base import CertifiedGate
-from gatewise.routing.ladder import Ladder, check_models, safe_by_quality
+from gatewise.routing.ladder import Ladder
 from gatewise.routing.ladder_search import spending
+from gatewise.routing.logs import check_models, safe_by_quality
 from gatewise.routing.router import Router
 from gatewise.routing.storage import Origin
 from gatewise.stats.arrays import Bools, Floats

@@ -14,6 +14,7 @@ from gatewise.routing.gate_fitting import Lesson, fit_gate, out_of_fold
 from gatewise.routing.holdout import Sample
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.ladder_search import Plan, Search, climb, spending
+from gatewise.routing.logs import by_model, check_models, safe_by_quality, shortfalls
 from gatewise.routing.models import Compiled, Model, Role
 from gatewise.routing.storage import LadderState, RouterState, RungState, restore
 from gatewise.routing.text_fitting import Corpus, EmbeddingSource
@@ -21,9 +22,8 @@ from gatewise.runtime import frames
 from gatewise.runtime.schema import Rows
 from gatewise.runtime.text import TextFeatures
 from gatewise.stats.arrays import Array, Bools, Floats, Ints
-from gatewise.stats.checks import check_choice, check_numbers, check_tolerance
+from gatewise.stats.checks import check_choice, check_tolerance
 
-MOST_MODELS = 32
 MOST_SEARCH_ROWS = 20_000
 
 
@@ -34,25 +34,6 @@ class Rung(NamedTuple):
     gate: Model
     stop: float
     confidence: str | None
-
-
-def check_models(models: Sequence[str]) -> list[str]:
-    """Return the models' names as a list."""
-    if isinstance(models, str) or not 2 <= len(set(models)) == len(models) <= MOST_MODELS:
-        raise ValueError(f"models must be 2 to {MOST_MODELS} different names; got {models!r}.")
-    return list(models)
-
-
-def safe_by_quality(quality: Floats, tolerance: float) -> Bools:
-    """Tell where each cheap model is safe, from (rows, models) that end with the reference."""
-    if check_tolerance(tolerance) >= np.ptp(quality) > 0:
-        raise ValueError(f"tolerance={tolerance:g} spans all qualities, and so allows anything.")
-    return _shortfalls(quality) <= tolerance
-
-
-def _shortfalls(quality: Floats) -> Floats:
-    """Rounding keeps scores such as 0.8 and 0.7 within a tolerance of 0.1."""
-    return (quality[:, -1:] - quality[:, :-1]).round(12)
 
 
 class Ladder(CertifiedGate):
@@ -110,10 +91,10 @@ class Ladder(CertifiedGate):
         self._check_params()
         table = frames.as_table(X)
         frames.locate(table, list(self._confidence.values()))
-        costs = self._by_model("cost", cost, len(table), self.models)
+        costs = by_model("cost", cost, len(table), self.models, self.models)
         if (costs < 0).any():
             raise ValueError(f"cost must not be negative; got {costs.min():g}.")
-        data = Data(X, self._by_model("quality", quality, len(table), self.models), groups)
+        data = Data(X, by_model("quality", quality, len(table), self.models, self.models), groups)
         return self._fit(data, Data(None, None, None), costs=costs)
 
     def set_params(self, **params: Any) -> Self:
@@ -127,7 +108,7 @@ class Ladder(CertifiedGate):
 
     def calibrate(self, X: Any, quality: Any, *, groups: Any = None) -> Self:
         """Certify the same ladder again, on fresh rows."""
-        qualities = self._by_model("quality", quality, len(X), self._used)
+        qualities = self._of_used("quality", quality, X)
         return self._calibrate(Data(self._completed(X), qualities, groups))
 
     def choose(self, X: Any) -> Array:
@@ -137,13 +118,13 @@ class Ladder(CertifiedGate):
 
     def is_safe(self, X: Any, quality: Any) -> Bools:
         """Tell for each row whether the cheap model that would answer it is good enough."""
-        qualities = self._by_model("quality", quality, len(X), self._used)
+        qualities = self._of_used("quality", quality, X)
         return self._shortfall(self._decide(X)[0], qualities) <= self.tolerance_
 
     def spending(self, X: Any, cost: Any) -> Floats:
         """Return what each row costs, counting every model that has to run for it."""
         runs_first = np.array([rung.confidence is not None for rung in self.rungs_])
-        costs = self._by_model("cost", cost, len(X), self._used)[:, self._positions(self._used)]
+        costs = self._of_used("cost", cost, X)[:, self._positions(self._used)]
         return spending(*self._decide(X), costs, runs_first & self.certificate_.certified)
 
     def answer(self, row: str | Mapping[str, Any], ask: Callable[[str], Any]) -> tuple[str, Any]:
@@ -217,18 +198,8 @@ class Ladder(CertifiedGate):
         for model in self._confidence:
             check_choice("Each key of confidence", model, models[:-1])
 
-    def _by_model(self, name: str, given: Any, n_rows: int, wanted: Sequence[str]) -> Floats:
-        """Return (rows, models) from a frame or a mapping that has at least the `wanted` ones."""
-        present = given if isinstance(given, Mapping) else getattr(given, "columns", ())
-        if missing := [model for model in wanted if model not in present]:
-            raise ValueError(f"{name} must have an entry for each model; it lacks {missing[0]!r}.")
-        columns = [np.full(n_rows, given[m]) if np.isscalar(given[m]) else given[m] for m in wanted]
-        checked = (
-            check_numbers(f"{name}[{m!r}]", c, n_rows) for m, c in zip(wanted, columns, strict=True)
-        )
-        table = np.zeros((n_rows, len(self.models)))
-        table[:, self._positions(wanted)] = np.column_stack(list(checked))
-        return table
+    def _of_used(self, name: str, given: Any, X: Any) -> Floats:
+        return by_model(name, given, len(X), self.models, self._used)
 
     def _positions(self, models: Sequence[str]) -> list[int]:
         return [list(self.models).index(model) for model in models]
@@ -309,7 +280,7 @@ class Ladder(CertifiedGate):
 
     def _shortfall(self, rung: Ints, quality: Floats) -> Floats:
         chosen = np.array(self._positions([each.model for each in self.rungs_]))[rung]
-        return np.asarray(_shortfalls(quality)[np.arange(len(rung)), chosen])
+        return np.asarray(shortfalls(quality)[np.arange(len(rung)), chosen])
 
     def _judge(self, sample: Sample) -> Verdict:
         assert sample.y is not None
