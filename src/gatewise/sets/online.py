@@ -174,11 +174,11 @@ class OnlineSets:
         """
         engine = self._fitted()
         matrix = self._columns.matrix(proba)
-        n_rows = len(matrix)
+        n_rows, longest = len(matrix), engine.settings.max_pending - 1
         check_rows(matrix)
         log = Log(
             self._columns.positions(y, n_rows, allow_missing=True),
-            _check_delays(delay, n_rows, engine.settings.max_pending),
+            check_delays("delay (below max_pending)", delay, n_rows, longest),
             check_weights("weights", weights, n_rows),
             check_weights("label_weights", label_weights, n_rows, most=1),
         )
@@ -275,8 +275,9 @@ def _check_id(row_id: object) -> RowId:
     return plain
 
 
-def _check_delays(delay: ArrayLike, n_rows: int, max_pending: int) -> Ints:
-    delays = check_weights("delay (below max_pending)", delay, n_rows, most=max_pending - 1)
+def check_delays(name: str, delay: ArrayLike, n_rows: int, most: int) -> Ints:
+    """Return one whole number a row, each from 0 to `most`."""
+    delays = check_weights(name, delay, n_rows, most=most)
     given = np.asarray(delay, np.float64)
     if (given % 1).any():
         raise ValueError(f"delay must count whole rows; got {given[given % 1 > 0][0]}.")
