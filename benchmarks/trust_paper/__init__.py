@@ -1,0 +1,1 @@
+"""The experiments of the trust-gated state-space paper; see docs/trust-paper.md."""
