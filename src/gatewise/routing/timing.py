@@ -1,8 +1,10 @@
 """Measuring what routing saves in time."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gatewise.routing.base import CertifiedGate
@@ -49,21 +51,23 @@ def measure_speed(model: CertifiedGate, X: Any) -> Speed:
     """Time a router on up to 20,000 rows of X. A reference that may be paid for is not called."""
     rows = frames.take_rows(frames.as_table(X), slice(MOST_ROWS))
 
-    def seconds(run: Callable[[Any], object]) -> float:
-        times: list[float] = []
-        while len(times) < 2 or (sum(times) < 0.2 and len(times) < 20):
+    runs: dict[str, Callable[[Any], object]] = {"gate": model.route}
+    if isinstance(model, RoutedModel) and is_local(model.reference_):
+        runs |= {"routed": model.predict, "reference": model.reference_.predict}
+    elif isinstance(model, RoutedModel):
+        runs["routed"] = partial(model.decide, escalate=False)
+
+    # The runs take turns, so that a busy moment of the machine does not fall on one of them.
+    least, deadline = dict.fromkeys(runs, math.inf), time.perf_counter() + 0.5
+    for turn in range(20):
+        for name, run in runs.items():
             start = time.perf_counter()
             run(rows)
-            times.append(time.perf_counter() - start)
-        return min(times) / max(len(rows), 1)
-
-    gate, share = seconds(model.route), float(model.route(rows).mean())
-    if not isinstance(model, RoutedModel):
-        return Speed(None, gate, gate, share)
-    reference = model.reference_
-    if not is_local(reference):
-        return Speed(None, seconds(lambda part: model.decide(part, escalate=False)), gate, share)
-    return Speed(seconds(reference.predict), seconds(model.predict), gate, share)
+            least[name] = min(least[name], (time.perf_counter() - start) / max(len(rows), 1))
+        if turn and time.perf_counter() > deadline:
+            break
+    share = float(model.route(rows).mean())
+    return Speed(least.get("reference"), least.get("routed", least["gate"]), least["gate"], share)
 
 
 def _duration(seconds: float) -> str:
