@@ -137,3 +137,8 @@ def test_labels_from_reviews_cover_all_rows_only_when_weighted(draw):
     )
     assert gw.metrics.coverage(weighted, y) == pytest.approx(0.9, abs=0.015)
     assert abs(gw.metrics.coverage(naive, y) - 0.9) > 0.025
+
+
+def test_estimated_weights_stay_even_on_many_features_without_a_shift():
+    old, new = np.random.default_rng(0).normal(size=(2, 200, 300))
+    assert ShiftWeights().fit(old, new).effective_size_ > 180

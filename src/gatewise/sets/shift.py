@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -27,7 +28,8 @@ class ShiftWeights:
 
     Args:
         classifier: Any scikit-learn classifier with `predict_proba`; it is cloned. The default is
-            logistic regression on standardised features, which sees shifts of the mean.
+            logistic regression on standardised features, which sees shifts of the mean. Its
+            penalty is relaxed for as long as the cross-fitted log loss falls.
 
     After `fit`, `calibration_weights_` is for `ConformalSets.fit` and `new_weights_` for its
     `predict`. `effective_size_` says how many unweighted calibration rows would be as good.
@@ -46,14 +48,19 @@ class ShiftWeights:
         if old.shape[1] != new.shape[1]:
             raise ValueError(f"X_new must have X_cal's {old.shape[1]} columns; got {new.shape[1]}.")
         X, is_new = np.vstack([old, new]), np.repeat([0, 1], [len(old), len(new)])
-        template = _default_classifier() if self.classifier is None else self.classifier
         self._prior_odds = len(new) / len(old)
-        self._models = []
-        weights = np.empty(len(X))
         splitter = StratifiedKFold(folds, shuffle=True, random_state=self.random_state)
-        for train, held_out in splitter.split(X, is_new):
-            self._models.append(clone(template).fit(X[train], is_new[train]))
-            weights[held_out] = self._ratios(self._models[-1], X[held_out])
+        splits, least = list(splitter.split(X, is_new)), np.inf
+        for template in _default_classifiers() if self.classifier is None else [self.classifier]:
+            models = [clone(template).fit(X[train], is_new[train]) for train, _ in splits]
+            ratios = np.empty(len(X))
+            for model, (_, held_out) in zip(models, splits, strict=True):
+                ratios[held_out] = self._ratios(model, X[held_out])
+            odds = ratios * self._prior_odds
+            loss = log_loss(is_new, odds / (1 + odds))
+            if loss >= least:
+                break
+            self._models, weights, least = models, ratios, loss
         self.calibration_weights_, self.new_weights_ = np.split(weights, [len(old)])
         self.effective_size_ = effective_size(self.calibration_weights_)
         return self
@@ -83,7 +90,13 @@ class ShiftWeights:
         return array
 
 
-def _default_classifier() -> Any:
-    return make_pipeline(
-        SimpleImputer(add_indicator=True), StandardScaler(), LogisticRegression(max_iter=1000)
-    )
+def _default_classifiers() -> list[Any]:
+    """The strongest penalty comes first. With many features, too weak a one gives wild weights."""
+    return [
+        make_pipeline(
+            SimpleImputer(add_indicator=True),
+            StandardScaler(),
+            LogisticRegression(C=10.0**power, max_iter=1000),
+        )
+        for power in range(-5, 2)
+    ]

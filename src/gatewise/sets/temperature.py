@@ -13,7 +13,7 @@ from gatewise.runtime.threads import for_blocks
 from gatewise.sets import temperature_fit as fitting
 from gatewise.sets.online import check_delays
 from gatewise.sets.probabilities import INVALID, USABLE, block_rows, checked_block, condition
-from gatewise.stats.arrays import Floats, Ints
+from gatewise.stats.arrays import Array, Floats, Ints
 from gatewise.stats.classes import ClassColumns, Label, not_probabilities, sum_tolerance
 from gatewise.stats.quantile import check_number, check_weights
 
@@ -173,7 +173,9 @@ class OnlineTemperature:
         useful = np.flatnonzero((labels >= 0) & (weights > 0) & ~missing)
         new = LateLabels(matrix, labels, weights, due).at(useful).arrays()
         with self._lock:
-            late = LateLabels(*map(np.concatenate, zip(state.late.arrays(), new, strict=True)))
+            pairs = zip(state.late.arrays(), new, strict=True)
+            joined: list[Array] = [np.concatenate(pair) for pair in pairs]
+            late = LateLabels(*joined)
             late = late.at(late.due.argsort(kind="stable"))
             done = fitting.run_log(
                 state.losses, state.anchor, state.decay, matrix, late.arrays(), scaled
