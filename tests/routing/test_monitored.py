@@ -343,3 +343,10 @@ def test_the_golden_file_opens():
     assert (status.rows, status.labels, status.violations, status.waiting) == (6, 3, 1, 3)
     assert watched.feedback(0, safe=True)
     assert watched.decide([[0.9, 0.5], [0.1, 0.5]]).routed.tolist() == [True, False]
+
+
+def test_a_stored_id_that_would_overflow_is_refused():
+    state = gw.load(GOLDEN).to_state()
+    state.next_id = 2**63
+    with pytest.raises(ValueError, match="next_id"):
+        gw.MonitoredRouter.from_state(state)

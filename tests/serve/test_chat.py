@@ -207,3 +207,11 @@ def test_verdicts_raise_the_alarm_and_end_it(proxy):
     assert main(["recalibrate", str(server.model)]) == 0
     server.post("reload")
     assert chat()[1] == "certified"
+
+
+def test_a_local_upstream_is_never_asked_through_a_proxy(serve, upstreams, upstream_options):
+    cheap, posing_as_proxy = upstreams
+    address = f"http://127.0.0.1:{posing_as_proxy.server_port}"
+    server = serve("prompts.gw", *upstream_options(), HTTP_PROXY=address, **KEYS)
+    server.post("chat/completions", {"messages": EASY})
+    assert (len(cheap.seen), posing_as_proxy.seen) == (1, [])

@@ -29,6 +29,7 @@ from gatewise.routing.watch import (
 from gatewise.runtime import frames
 from gatewise.stats.arrays import Array, Bools, Floats, Ints
 from gatewise.stats.checks import check_count
+from gatewise.stats.quantile import check_number
 
 _ROUTERS: dict[Any, type[CertifiedGate]] = {
     kind.__name__: kind for kind in (Router, RoutedRegressor, RoutedClassifier)
@@ -226,7 +227,8 @@ class MonitoredRouter:
     def from_state(cls, state: MonitoredState) -> Self:
         self = cls(_ROUTERS[state.kind].from_state(state.router))
         self.watch = Watch(self.router, state.watch.settings, state.watch)
-        self.next_id = check_count("next_id", state.next_id)
+        check_number("next_id", state.next_id, 2.0**62)
+        self.next_id = state.next_id
         return self
 
     def __getstate__(self) -> dict[str, Any]:

@@ -162,7 +162,7 @@ class Watch:
         if self.audits.alarm is None:
             raise ValueError(
                 "There is no alarm, so the certificate stands. To certify on rows of your own, "
-                "call the router's calibrate."
+                "call the router's calibrate, and watch it with a new MonitoredRouter."
             )
         size = self.audits.block_size
         most_missing: float = size * self._certificate.alpha / 4

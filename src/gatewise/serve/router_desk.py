@@ -1,8 +1,7 @@
 """A `MonitoredRouter` behind the server."""
 
 import json
-import math
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import repeat
 from typing import Any
 
@@ -144,7 +143,7 @@ def _as_table(schema: Schema, rows: list[Row]) -> Array:
     table = np.array(cells, dtype=object)
     for position, column in enumerate(schema.columns):
         if column.kind == "date":
-            table[:, position] = [_seconds(column.name, row[position]) for row in cells]
+            table[:, position] = [_date(column.name, row[position]) for row in cells]
         elif column.kind == "number" and any(_is_huge(row[position]) for row in cells):
             raise ValueError(f"A number in column {column.name!r} is too large.")
     return table
@@ -170,14 +169,11 @@ def _is_huge(cell: Cell) -> bool:
     return type(cell) is int and cell.bit_length() > 1023
 
 
-def _seconds(name: str, cell: Any) -> float:
-    if cell is None:
-        return math.nan
+def _date(name: str, cell: Any) -> datetime | None:
     try:
-        moment = datetime.fromisoformat(cell)
+        return None if cell is None else datetime.fromisoformat(cell)
     except (TypeError, ValueError):
         raise ValueError(
             f"Column {name!r} must hold dates such as 2026-01-31 or 2026-01-31T09:30:00Z; "
             f"got {cell!r}."
         ) from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

@@ -10,7 +10,7 @@ import httpx
 import msgspec
 
 from gatewise.serve.messages import failure
-from gatewise.serve.settings import Endpoint
+from gatewise.serve.settings import Endpoint, is_loopback
 
 _CONNECT_TIMEOUT = 5.0
 # OpenAI's clients read these to retry and to report. No other header crosses, in either direction.
@@ -54,7 +54,9 @@ class Upstream:
         if endpoint.key:
             self._headers["authorization"] = f"Bearer {endpoint.key}"
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=32)
-        self._client = httpx.AsyncClient(limits=limits)
+        # The environment's proxy would read a local upstream's prompts and key, on another machine.
+        direct = httpx.AsyncHTTPTransport(limits=limits) if is_loopback(self._url.host) else None
+        self._client = httpx.AsyncClient(limits=limits, transport=direct)
         timeout = httpx.Timeout(self._timeout, connect=min(_CONNECT_TIMEOUT, self._timeout))
         self._options = {"timeout": timeout.as_dict()}
 
