@@ -106,6 +106,12 @@ def test_a_replay_equals_the_library_and_resumes(tables):
     )
 
 
+def test_each_piece_of_a_log_is_audited_at_other_positions(tables):
+    options = "new.csv --budget 0.2 --audit-share 1 --save stream.gw"
+    first, second = run(f"cal.csv {options} --online"), run(f"stream.gw {options}")
+    assert (first["audit"] & second["audit"]).sum() < first["audit"].sum() / 2
+
+
 def test_a_replay_that_learns_from_reviews_only(tables):
     output = run("cal.csv new.csv --online --budget 0.3 --reviewed-only")
     proba, y = arrays(tables[1])

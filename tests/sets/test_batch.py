@@ -252,3 +252,20 @@ def test_predict_asks_for_what_fit_had(draw):
     for name in ("by", "weights"):
         with pytest.raises(ValueError, match=f"{name} must be given to both"):
             gw.ConformalSets().fit(proba, y, **{name: np.ones(50)}).predict(proba)
+
+
+def test_a_name_in_the_place_of_another_class_is_refused(draw):
+    proba, y = draw(50, 3)
+    classes = np.array(["cat", "dog", "owl"])
+    frame = pd.DataFrame(proba, columns=["owl", "dog", "Cat"])
+    sets = gw.ConformalSets(classes=classes).fit(proba, classes[y])
+    stream = gw.OnlineSets(classes=classes).fit(proba, classes[y])
+    for call in (sets.predict, lambda X: sets.fit(X, classes[y]), stream.predict):
+        with pytest.raises(ValueError, match="'owl' in the place of class 'cat'"):
+            call(frame.iloc[0] if call == stream.predict else frame)
+
+
+def test_a_gap_in_a_nullable_frame_gives_the_full_set(draw):
+    sets = gw.ConformalSets().fit(*draw(500, 2))
+    frame = pd.DataFrame([[0.99, 0.01], [None, 0.5]], dtype="Float64")
+    assert sets.predict(frame).tolist() == [[True, False], [True, True]]

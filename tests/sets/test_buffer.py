@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gatewise.sets.buffer import Buffers, threshold
+from gatewise.sets.buffer import Buffers, BufferState, threshold
 from gatewise.stats.quantile import WeightedQuantile
 
 
@@ -41,14 +41,27 @@ def test_decay_does_not_overflow_on_a_long_stream():
     assert quantile(buffers, 0.1, 1.0) == WeightedQuantile(scores[-300:], weights)(0.1, np.ones(1))
 
 
+def depth_of(buffers):
+    at, depth = np.arange(1, buffers.nodes.shape[1]), 0
+    while len(at := at[at > 0]):
+        at, depth = buffers.nodes[0]["parent"][at], depth + 1
+    return depth
+
+
 @pytest.mark.parametrize("slope", [1, 0, -1])
 def test_depth_stays_logarithmic_on_ordered_scores(slope):
     buffers = Buffers(1, 4096)
     add(buffers, slope * np.arange(20_000), np.ones(20_000))
-    at, depth = np.arange(1, 4097), 0
-    while len(at := at[at > 0]):
-        at, depth = buffers.nodes[0]["parent"][at], depth + 1
-    assert depth < 3 * np.log2(4096)
+    assert depth_of(buffers) < 3 * np.log2(4096)
+
+
+def test_stored_scores_cannot_follow_the_priorities():
+    buffers = Buffers(1, 4096)
+    add(buffers, np.zeros(4096), np.ones(4096))
+    forged = BufferState(buffers.nodes[0, 1:]["priority"].astype(float), np.ones(4096))
+    buffers = Buffers(1, 4096)
+    buffers.restore(0, forged)
+    assert depth_of(buffers) < 3 * np.log2(4096)
 
 
 def test_levels_outside_zero_to_one_give_full_and_empty_sets():

@@ -216,3 +216,17 @@ def test_threads_may_share_a_stream(draw):
         list(pool.map(serve, np.split(np.arange(4000), 4)))
     held = stream.to_state().buffers[0].scores[10:]
     np.testing.assert_array_equal(np.sort(held), np.sort(1 - proba[np.arange(4000), y]))
+
+
+def test_an_unknown_label_among_missing_ones_is_not_taken_for_missing(draw):
+    proba, y = draw(50)
+    with pytest.raises(ValueError, match="y must hold one of the classes .* at row 0"):
+        gw.OnlineSets().fit(proba, y).replay(proba[:2], [np.int64(7), None])
+
+
+def test_a_row_may_name_the_classes_when_the_columns_had_a_prefix(draw):
+    proba, y = draw(500, 2)
+    frame, labels = pd.DataFrame(proba, columns=["p_cat", "p_dog"]), np.array(["cat", "dog"])[y]
+    stream = gw.OnlineSets(classes=["cat", "dog"]).fit(frame, labels)
+    for row in ({"dog": 0.99, "cat": 0.01}, {"p_dog": 0.99, "p_cat": 0.01}):
+        assert stream.predict(row).tolist() == [False, True]

@@ -111,3 +111,14 @@ def test_the_chosen_threshold_is_the_cheapest_of_all(draw, miss_cost, most):
     choice = choose_threshold(proba, y, review_cost=1, miss_cost=miss_cost, max_miss_rate=most)
     assert choice.cost == pytest.approx(cost(choice.threshold))
     assert choice.cost == pytest.approx(min(map(cost, (1 - proba).ravel())))
+
+
+def test_batches_are_audited_at_different_positions_and_one_batch_always_alike(draw):
+    budget, batches = gw.ReviewBudget(0.05), [draw(100)[0] for _ in range(200)]
+    audited = np.array([budget.select(proba).audit for proba in batches])
+    assert audited.any(axis=0).sum() > 70
+    np.testing.assert_array_equal(budget.select(batches[0]).audit, audited[0])
+
+
+def test_a_row_may_be_a_dictionary():
+    assert gw.ReviewBudget(1.0, audit_share=1).decide({"cat": 0.7, "dog": 0.3}).review

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gatewise as gw
+from gatewise.sets.online_state import most_pending
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "v1"
 
@@ -51,7 +52,7 @@ def test_golden_review_budget():
         ("online_sets", "pending.scores", np.zeros((2, 1))),
         ("online_sets", "late_labels.label", np.array([2])),
         ("online_sets", "progress.damping", -1.0),
-        ("review_budget", "window", 10**12),
+        ("review_budget", "window", 2**23 + 1),
         ("review_budget", "n_reviews", -1),
         ("review_budget", "recent_risks.weights", np.ones(1)),
     ],
@@ -66,3 +67,22 @@ def test_an_impossible_state_is_refused(reloaded, name, place, value):
     obj.to_state = lambda: state
     with pytest.raises(ValueError, match=r"not a valid \.gw file"):
         reloaded(obj)
+
+
+@pytest.mark.parametrize("n_classes", [2, 10, 23, 255, 511, 1000, 21_843])
+def test_pending_rows_are_capped_above_the_default(n_classes):
+    nothing, most = (np.zeros((0, n_classes)), []), most_pending(n_classes)
+    assert gw.OnlineSets().fit(*nothing).to_state().settings.max_pending <= most
+    engine = gw.OnlineSets(max_pending=most).fit(*nothing)._engine
+    row_bytes = sum(ring[0].nbytes for ring in (engine._waiting, engine._scores, engine._issued))
+    assert most * row_bytes <= 320 * 2**20
+    with pytest.raises(ValueError, match=f"max_pending must be at most {most} "):
+        gw.OnlineSets(max_pending=most + 1).fit(*nothing)
+
+
+@pytest.mark.parametrize("kind", [gw.ConformalSets, gw.OnlineSets])
+def test_one_long_class_name_does_not_widen_the_others(reloaded, kind):
+    classes = ["x" * 10_000, *range(999)]
+    sets = reloaded(kind(classes=classes).fit(np.eye(1000)[1:20], range(19)))
+    assert sets.classes_.tolist() == classes
+    assert sets.classes_.nbytes == 8000

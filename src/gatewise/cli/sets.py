@@ -201,7 +201,11 @@ def _apply(
 ) -> Iterator[pl.DataFrame]:
     reviewer = None
     if review.budget is not None:
-        reviewer = ReviewBudget(review.budget, audit_share=review.audit_share, rule=review.rule)
+        # Each piece of a stream's log is audited at other positions.
+        seed = predictor.to_state().progress.n_issued if isinstance(predictor, OnlineSets) else 0
+        reviewer = ReviewBudget(
+            review.budget, audit_share=review.audit_share, rule=review.rule, random_state=seed
+        )
     if isinstance(predictor, OnlineSets):
         batches = _replay(predictor, table, reviewer, review)
     else:

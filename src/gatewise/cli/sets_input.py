@@ -189,7 +189,6 @@ class ProbabilityTable:
 
 def match_labels(labels: Iterable[str], classes: list[str]) -> dict[str, int]:
     """Map labels to positions among `classes`: as spelled, or despite case, spaces and a .0."""
-
     exact = {name: place for place, name in enumerate(classes)}
     loose: dict[str, int | None] = {}
     for place, name in enumerate(classes):

@@ -19,6 +19,7 @@ from gatewise.stats.classes import (
     ClassColumns,
     Label,
     as_labels,
+    class_array,
     look_up,
     plain_labels,
     positions_of,
@@ -234,7 +235,7 @@ class ConformalSets:
         self._calibration = Calibration(state.rows, shape, state.alpha, state.stabilisers)
         self._state, self._columns = state, columns
         self._group_numbers = positions_of(state.groups or [])
-        self.classes_ = np.array(state.classes)
+        self.classes_ = class_array(state.classes)
         self.groups_ = state.groups
         self.effective_size_ = float(self._calibration.sizes.sum())
         # Before weights: one number, or an array by group, by class, or by both in that order.

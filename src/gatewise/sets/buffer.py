@@ -7,6 +7,7 @@ Node 0 stands for "no node", weighs nothing, and has the root as its left child.
 Old scores decay without being touched: each new one enters with a larger `scale` instead.
 """
 
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from gatewise.sets.lean import lean
 from gatewise.stats.arrays import Array, Floats, Ints
 from gatewise.stats.quantile import MAX_WEIGHT, ROUND_DOWN, check_weights
 
-MAX_NODES = 2**25
+MAX_NODES = 2**23  # 320 MiB, which is also the most that a stored window can ask for
 
 _NODE = np.dtype(
     [
@@ -28,7 +29,7 @@ _NODE = np.dtype(
         ("priority", "u4"),
     ]
 )
-_HEAD = np.dtype([("added", "i8"), ("newest", "i8"), ("scale", "f8")])
+_HEAD = np.dtype([("added", "i8"), ("newest", "i8"), ("scale", "f8"), ("salt", "i8")])
 
 
 class BufferState(msgspec.Struct):
@@ -60,7 +61,13 @@ class Buffers:
         _extend(self.nodes, self.heads, which, scores, weights, 1 / (1 - decay))
 
     def restore(self, index: int, state: BufferState) -> None:
-        """Refill one empty buffer."""
+        """Refill one empty buffer.
+
+        Its priorities depend on the scores, so that no file can hold scores that follow them. That
+        would turn the tree into a list, and make loading quadratic.
+        """
+        digest = blake2b(state.scores.tobytes(), digest_size=7).digest()
+        self.heads["salt"][index] = int.from_bytes(digest)
         self.extend(np.full(len(state.scores), index), state.scores, state.weights)
 
     def to_state(self, index: int) -> BufferState:
@@ -112,11 +119,11 @@ def add(nodes: Array, head: Any, score: float, weight: float, growth: float) -> 
     node = nodes[head.newest]
     node.score = score
     node.weight = weight * head.scale
-    node.priority = scramble(head.added)
+    node.priority = scramble(head.salt + head.added)
     _link(nodes, head.newest)
     head.scale *= growth
     if head.scale > MAX_WEIGHT:
-        for at in range(len(nodes)):
+        for at in range(min(head.added, window) + 1):
             nodes[at].weight /= head.scale
             nodes[at].subtree_weight /= head.scale
         head.scale = 1.0

@@ -15,7 +15,7 @@ from gatewise.sets.probabilities import check_rows
 from gatewise.sets.scores import Scorer
 from gatewise.sets.stream import SETTLED, SKIPPED, current_level
 from gatewise.stats.arrays import Bools, Floats, Ints
-from gatewise.stats.classes import ClassColumns, as_labels
+from gatewise.stats.classes import ClassColumns, as_labels, class_array
 from gatewise.stats.quantile import check_number, check_weights, rows_needed
 
 
@@ -259,7 +259,7 @@ class OnlineSets:
 
     def _adopt(self, engine: Engine) -> None:
         self._columns = ClassColumns(engine.settings.classes, engine.settings.column_names)
-        self.classes_ = np.array(engine.settings.classes)
+        self.classes_ = class_array(engine.settings.classes)
         self._engine = engine
 
     def _fitted(self) -> Engine:

@@ -12,8 +12,16 @@ from gatewise.stats.quantile import check_number, check_weights
 
 RowId = int | str
 
-MAX_PENDING_SCORES = 2**28
+_MAX_PENDING_BYTES = 320 * 2**20
 _MAX_COUNT = 2.0**62
+
+
+def most_pending(n_classes: int) -> int:
+    """Return the longest ring of pending rows that fits in 320 MiB. Its length is a power of two.
+
+    A row takes 24 bytes and 9 a class, pending or not, so a small file can ask for the whole ring.
+    """
+    return 1 << (_MAX_PENDING_BYTES // (24 + 9 * n_classes)).bit_length() >> 1
 
 
 class OnlineSettings(msgspec.Struct, frozen=True):
@@ -36,9 +44,11 @@ class OnlineSettings(msgspec.Struct, frozen=True):
         check_count("window", self.window, least=1)
         check_number("decay", self.decay, most=0.5)
         check_count("max_pending", self.max_pending, least=1)
-        check_number(
-            "max_pending", self.max_pending, MAX_PENDING_SCORES // max(len(self.classes), 1)
-        )
+        if self.max_pending > (most := most_pending(len(self.classes))):
+            raise ValueError(
+                f"max_pending must be at most {most} with {len(self.classes)} classes; "
+                f"got {self.max_pending}."
+            )
 
     @property
     def n_buffers(self) -> int:

@@ -3,6 +3,7 @@
 import math
 from threading import Lock
 from typing import Any, ClassVar, NamedTuple, Self
+from zlib import crc32
 
 import msgspec
 import numpy as np
@@ -135,13 +136,15 @@ class ReviewBudget:
         chosen = riskiest(risks, allowed - n_audits) & (risks != _NEVER)
         others = np.flatnonzero(~chosen)
         audit = np.zeros_like(chosen)
-        audit[np.random.default_rng(self.random_state).choice(others, n_audits, False)] = True
+        # With the seed alone, every batch would be audited at the same few positions.
+        rng = np.random.default_rng([self.random_state, crc32(risks.tobytes())])
+        audit[rng.choice(others, n_audits, replace=False)] = True
         chance = n_audits / len(others) if len(others) else 1.0
         return Decisions(chosen | audit, audit, chosen * chance + audit)
 
-    def decide(self, p: ArrayLike, prediction_set: ArrayLike | None = None) -> Decision:
+    def decide(self, p: Any, prediction_set: ArrayLike | None = None) -> Decision:
         """Decide for the next row of a stream, given its probabilities, (classes,)."""
-        row = np.ascontiguousarray(p, np.float64)
+        row = np.ascontiguousarray([*p.values()] if isinstance(p, dict) else p, np.float64)
         if row.ndim != 1 or len(row) < 2:
             raise ValueError(f"p must be one row of probabilities; got shape {row.shape}.")
         risk = _risk(row, sum_tolerance(len(row)))

@@ -1,14 +1,14 @@
 """Matching a classifier's probability columns and the true labels to its classes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gatewise.stats.arrays import Array, Ints
-
-Label = bool | int | float | str
+from gatewise.stats.arrays import Label as Label
+from gatewise.stats.checks import is_missing
 
 # Rounding can leave a probability this far below zero.
 LEAST_PROBABILITY = -1e-4
@@ -24,6 +24,7 @@ class ClassColumns:
             raise ValueError(f"classes must be two or more distinct labels; got {self.classes}.")
         if names is not None and not len(names) == len(set(names)) == len(self.classes):
             raise ValueError(f"proba must have one named column a class; got columns {names}.")
+        self._spelled = [str(label) for label in self.classes]
         self._row_shape = (len(self.classes),)
         self._positions = positions_of(self.classes)
 
@@ -38,21 +39,18 @@ class ClassColumns:
             classes = proba.columns if by_name else range(len(names))
         classes = list(classes)
         spelled = [str(label) for label in classes]
-        return cls(classes, spelled if set(spelled) == set(names) else names)
+        if set(spelled) == set(names):
+            return cls(classes, spelled)
+        _refuse_misplaced("proba", proba.columns, spelled)
+        return cls(classes, names)
 
     def __len__(self) -> int:
         return len(self.classes)
 
     def matrix(self, proba: Any) -> Array:
         """Return `proba` as (rows, classes), matching a data frame's columns by name."""
-        if hasattr(proba, "columns"):
-            found = {str(column): column for column in proba.columns}
-            wanted = self.names or [str(label) for label in self.classes]
-            if missing := [name for name in wanted if name not in found]:
-                if self.names:
-                    raise ValueError(f"proba has no column {missing[0]!r}; it has {list(found)}.")
-            else:
-                proba = proba[[found[name] for name in wanted]]
+        if hasattr(proba, "columns") and (keys := self._match("proba", proba.columns)):
+            proba = proba[keys]
         array = as_matrix(proba)
         if array.shape[1] != len(self):
             raise ValueError(
@@ -65,12 +63,8 @@ class ClassColumns:
         if type(p) is np.ndarray and p.shape == self._row_shape:
             return np.ascontiguousarray(p, np.float64)
         if hasattr(p, "keys") and not hasattr(p, "columns"):
-            found = {str(name): value for name, value in p.items()}
-            wanted = self.names or [str(label) for label in self.classes]
-            if self.names or isinstance(p, Mapping) or set(wanted) == set(found):
-                if missing := [name for name in wanted if name not in found]:
-                    raise ValueError(f"p has no entry {missing[0]!r}; it has {list(found)}.")
-                p = [found[name] for name in wanted]
+            keys = self._match("p", p.keys(), by_name_only=isinstance(p, Mapping))
+            p = [p[key] for key in keys] if keys else p
         array = np.ascontiguousarray(self.matrix(p) if hasattr(p, "columns") else p, np.float64)
         if array.shape not in ((len(self),), (1, len(self))):
             raise ValueError(
@@ -91,23 +85,52 @@ class ClassColumns:
         found = look_up(labels, self._positions)
         for row in np.flatnonzero(found < 0):
             label = labels.item(row)
-            if not (allow_missing and _is_missing(label)):
+            if not (allow_missing and is_missing(label)):
                 raise ValueError(
                     f"y must hold {self._allowed()}; got {label!r} at row {row}. "
                     "classes=... says which label each column stands for."
                 )
         return found
 
+    def _match(self, name: str, keys: Iterable[Any], by_name_only: bool = False) -> list[Any]:
+        """Return the key of each class, or none if the keys' order has to tell."""
+        found = {str(key): key for key in keys}
+        for wanted in (self.names, self._spelled):
+            if wanted and all(each in found for each in wanted):
+                return [found[each] for each in wanted]
+        if self.names or by_name_only:
+            missing = next(each for each in self.names or self._spelled if each not in found)
+            part = "entry" if name == "p" else "column"
+            raise ValueError(f"{name} has no {part} {missing!r}; it has {list(found)}.")
+        _refuse_misplaced(name, found.values(), self._spelled)
+        return []
+
     def _allowed(self) -> str:
         shown = ", ".join(map(repr, self.classes[:10]))
         return f"one of the classes {shown}{', ...' if len(self) > 10 else ''}"
+
+
+def _refuse_misplaced(name: str, keys: Iterable[Any], classes: list[str]) -> None:
+    """Refuse to go by position where a name says that it stands for another class."""
+    known = set(classes)
+    for key, label in zip(keys, classes, strict=False):
+        if isinstance(key, str) and key in known and key != label:
+            raise ValueError(
+                f"{name} has {key!r} in the place of class {label!r}, and not all of its names "
+                "are classes. Name each after its class, or pass an array in the classes' order."
+            )
+
+
+def class_array(classes: Sequence[Label]) -> Array:
+    """Text stays Python's own, since one long label would widen every cell of a NumPy string."""
+    return np.array(classes, dtype=object if any(isinstance(c, str) for c in classes) else None)
 
 
 def plain_labels(name: str, values: Iterable[Any]) -> list[Label]:
     """Return `values` as Python's own texts, numbers or truth values."""
     labels = [value.item() if isinstance(value, np.generic) else value for value in values]
     for label in labels:
-        if not isinstance(label, Label) or _is_missing(label):
+        if not isinstance(label, Label) or is_missing(label):
             raise ValueError(f"{name} must hold texts, numbers or True/False; got {label!r}.")
     return labels
 
@@ -145,7 +168,7 @@ def look_up(labels: Array, positions: Mapping[Any, int]) -> Ints:
     return np.array([positions.get(label, -1) for label in labels.tolist()], np.int64)
 
 
-def as_matrix(proba: ArrayLike) -> Array:
+def as_matrix(proba: Any) -> Array:
     """Return `proba` as a numeric (rows, classes) array, without copying one that already is."""
     array = np.asarray(proba)
     if array.ndim != 2 or array.shape[1] < 2:
@@ -154,6 +177,8 @@ def as_matrix(proba: ArrayLike) -> Array:
             f"got shape {array.shape}."
         )
     try:
+        if array.dtype == object and hasattr(proba, "isna"):  # pandas' NA has no float
+            array = np.where(proba.isna(), np.nan, array)
         return array if array.dtype.kind in "biuf" else array.astype(np.float64)
     except (ValueError, TypeError) as error:
         raise ValueError(f"proba must hold numbers: {error}.") from error
@@ -187,8 +212,3 @@ def not_probabilities(values: Array, row: int | None = None) -> ProbabilityError
     else:
         problem = f"sums to {values.sum():g}, but probabilities must sum to 1."
     return ProbabilityError(problem, row)
-
-
-def _is_missing(label: Any) -> bool:
-    # pandas' NA compares to itself as NA, which is neither True nor False.
-    return label is None or (label == label) is not True
