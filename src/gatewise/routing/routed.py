@@ -13,12 +13,13 @@ from gatewise.routing.inspection import is_trained
 from gatewise.routing.intake import Data, Intake
 from gatewise.routing.learner import Learner
 from gatewise.routing.models import Absent, Model, Role
-from gatewise.routing.storage import CertifiedTask, RouterState, class_array
+from gatewise.routing.storage import CertifiedTask, RouterState
 from gatewise.routing.task import Loss, Task, lost_loss, read_answers
 from gatewise.runtime import frames
 from gatewise.runtime.schema import Rows
 from gatewise.stats.arrays import Array, Bools, Floats
 from gatewise.stats.checks import check_choice, check_count
+from gatewise.stats.classes import class_array
 
 
 class Decisions(NamedTuple):

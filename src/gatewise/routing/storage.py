@@ -11,7 +11,8 @@ from gatewise.routing.models import Absent, Compiled, Foreign, Model, ModelState
 from gatewise.routing.rule import Rule
 from gatewise.runtime.embedding import Embedding
 from gatewise.runtime.schema import Rows, Schema
-from gatewise.stats.arrays import Array, Floats, Label
+from gatewise.stats.arrays import Floats, Label
+from gatewise.stats.classes import class_array
 
 
 class CertifiedTask(msgspec.Struct, frozen=True):
@@ -67,11 +68,6 @@ class RouterState(msgspec.Struct, frozen=True, eq=False):
     def __post_init__(self) -> None:
         if self.probes.shape[1:] != (len(self.schema.columns),) or not self.schema.columns:
             raise ValueError("The probe rows do not fit the schema.")
-
-
-def class_array(classes: tuple[Label, ...]) -> Array:
-    """Text stays Python's own, since one long label would widen every cell of a NumPy string."""
-    return np.array(classes, dtype=object if any(isinstance(c, str) for c in classes) else None)
 
 
 def restore(state: ModelState, role: Role, schema: Schema) -> Model:

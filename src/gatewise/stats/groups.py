@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -37,11 +38,17 @@ class GroupCertificates(Mapping[Label, Certificate]):
     state_type: ClassVar[Any]
 
     def __post_init__(self) -> None:
+        check_rate("alpha", self.alpha)
+        check_rate("delta", self.delta)
         if len(self.groups) != len(self.certificates):
             raise ValueError("Each group must have one certificate.")
 
     def __getitem__(self, group: Label) -> Certificate:
-        return dict(zip(self.groups, self.certificates, strict=True))[group]
+        return self._by_group[group]
+
+    @cached_property
+    def _by_group(self) -> dict[Label, Certificate]:
+        return dict(zip(self.groups, self.certificates, strict=True))
 
     def __iter__(self) -> Iterator[Label]:
         return iter(self.groups)

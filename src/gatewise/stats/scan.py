@@ -34,7 +34,7 @@ class Staircase:
 
 def fewest_rows(alpha: float, delta: float) -> int:
     """Return the number of rows, all safe, below which nothing can be certified."""
-    return math.ceil(math.log(delta) / math.log1p(-alpha))
+    return math.ceil(min(math.log(delta) / math.log1p(-alpha), 1e18))
 
 
 @lru_cache(maxsize=256)
