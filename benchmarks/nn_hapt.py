@@ -59,12 +59,13 @@ def strike(x, kind, sigma, rng):
 
 def sets_by_subject(clean, proba, y, subjects):
     """Give each subject sets that are calibrated on the other subjects' clean windows."""
-    plain, online = np.empty((2, *proba.shape), bool)
+    plain, with_top, online = np.empty((3, *proba.shape), bool)
     for subject in np.unique(subjects):
         own = subjects == subject
         plain[own] = gw.ConformalSets(0.1).fit(clean[~own], y[~own]).predict(proba[own])
+        topped = gw.ConformalSets(0.1, keep_top=True).fit(clean[~own], y[~own])
+        with_top[own] = topped.predict(proba[own])
         online[own] = gw.OnlineSets(0.1).fit(clean[~own], y[~own]).replay(proba[own], y[own])
-    with_top = plain | (np.arange(proba.shape[1]) == proba.argmax(1)[:, None])
     return {"plain": plain, "with top": with_top, "online": online}
 
 

@@ -269,3 +269,14 @@ def test_a_gap_in_a_nullable_frame_gives_the_full_set(draw):
     sets = gw.ConformalSets().fit(*draw(500, 2))
     frame = pd.DataFrame([[0.99, 0.01], [None, 0.5]], dtype="Float64")
     assert sets.predict(frame).tolist() == [[True, False], [True, True]]
+
+
+def test_keep_top_adds_only_the_likeliest_class_even_after_loading(tmp_path):
+    rng = np.random.default_rng(0)
+    proba = rng.dirichlet([0.02] * 4, size=2000)
+    y = rng.multinomial(1, proba).argmax(axis=1)
+    plain = gw.ConformalSets().fit(proba[:1000], y[:1000]).predict(proba[1000:])
+    gw.save(gw.ConformalSets(keep_top=True).fit(proba[:1000], y[:1000]), tmp_path / "sets.gw")
+    top = np.eye(4, dtype=bool)[proba[1000:].argmax(axis=1)]
+    assert not plain.any(axis=1).all()
+    np.testing.assert_array_equal(gw.load(tmp_path / "sets.gw").predict(proba[1000:]), plain | top)

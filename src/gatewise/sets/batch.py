@@ -37,6 +37,7 @@ class ConformalState(msgspec.Struct):
     column_names: list[str] | None
     groups: list[Label] | None
     rows: CalibrationRows
+    keep_top: bool = False
 
     def __post_init__(self) -> None:
         check_rate("alpha", self.alpha)
@@ -58,6 +59,7 @@ class ConformalSets:
         classes: The label that each column stands for. By default 0, 1, 2..., or a data frame's
             column names if the labels use them.
         per_class: Give each class a threshold of its own.
+        keep_top: Always include the likeliest class, so that no set is empty. Coverage only rises.
         randomized: Break the steps of APS and RAPS by a hash of `random_state` and the row's id.
         raps_penalty: What RAPS adds to the score for each rank past `raps_free_ranks`.
         weight_clip: Cap weights at this multiple of the mean calibration weight.
@@ -82,6 +84,7 @@ class ConformalSets:
         *,
         classes: Iterable[Any] | None = None,
         per_class: bool = False,
+        keep_top: bool = False,
         randomized: bool = False,
         random_state: int = 0,
         raps_penalty: float = 0.01,
@@ -94,6 +97,7 @@ class ConformalSets:
         self.method = method
         self.classes = classes
         self.per_class = per_class
+        self.keep_top = keep_top
         self.randomized = randomized
         self.random_state = random_state
         self.raps_penalty = raps_penalty
@@ -137,9 +141,8 @@ class ConformalSets:
             labels if self.per_class else None,
             None if weights is None else check_weights("weights", weights, len(matrix)),
         )
-        self._adopt(
-            ConformalState(alpha, scorer, steady, columns.classes, columns.names, groups, rows)
-        )
+        labelling = columns.classes, columns.names, groups
+        self._adopt(ConformalState(alpha, scorer, steady, *labelling, rows, bool(self.keep_top)))
         self._warn_of_small_cells()
         return self
 
@@ -175,7 +178,7 @@ class ConformalSets:
             noise = state.scorer.noise(as_labels("ids", ids, len(matrix)).tolist())
         sets = np.empty(matrix.shape, np.bool_)
         plain = state.scorer.method == "lac" and weights is None and not self.threshold_.ndim
-        if plain and fill_plain_lac(matrix, float(self.threshold_), sets):
+        if plain and not state.keep_top and fill_plain_lac(matrix, float(self.threshold_), sets):
             return sets
 
         def fill(rows: slice) -> None:
@@ -187,6 +190,8 @@ class ConformalSets:
                 block, thresholds, None if noise is None else noise[rows], sets[rows]
             )
             sets[rows][missing] = True
+            if state.keep_top:
+                sets[rows][np.arange(len(block)), block.argmax(axis=1)] = True
 
         for_blocks(fill, len(matrix), block_rows(matrix.shape[1]))
         return sets
@@ -221,6 +226,7 @@ class ConformalSets:
             state.alpha,
             classes=state.classes,
             per_class=state.rows.labels is not None,
+            keep_top=state.keep_top,
             weight_clip=state.stabilisers.clip,
             weight_mix=state.stabilisers.mix,
             weight_offset=state.stabilisers.offset,

@@ -14,7 +14,13 @@ from gatewise.sets import temperature_fit as fitting
 from gatewise.sets.online import check_delays
 from gatewise.sets.probabilities import INVALID, USABLE, block_rows, checked_block, condition
 from gatewise.stats.arrays import Array, Floats, Ints
-from gatewise.stats.classes import ClassColumns, Label, not_probabilities, sum_tolerance
+from gatewise.stats.classes import (
+    ClassColumns,
+    Label,
+    class_array,
+    not_probabilities,
+    sum_tolerance,
+)
 from gatewise.stats.quantile import check_number, check_weights
 
 _LONGEST_DELAY = 10**9
@@ -222,7 +228,7 @@ class OnlineTemperature:
 
     def _adopt(self, state: TemperatureState) -> None:
         self._columns = ClassColumns(state.classes, state.column_names)
-        self.classes_ = np.array(state.classes)
+        self.classes_ = class_array(state.classes)
         self.temperature_ = fitting.best(state.losses, state.anchor)
         self._state = state
 
