@@ -29,7 +29,7 @@ def race(
 def run_command(*arguments: object, env: Mapping[str, str] | None = None) -> tuple[float, int]:
     """Run the `gatewise` command; return its seconds and its peak memory in bytes (on Linux)."""
     script = (
-        "import sys; from gatewise.cli import main; status = main(sys.argv[1:]); "
+        "import sys; from gatewise.cli import run; status = run(); "
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]); sys.exit(status)"
     )
     start = time.perf_counter()

@@ -1,5 +1,6 @@
 """The `gatewise` command. Each subcommand parses, calls the library and prints."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -38,3 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2
     return 0
+
+
+def run() -> int:
+    """The entry point of a process of its own."""
+    # Collecting garbage while the libraries load, and at exit, takes a quarter of a short command.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
