@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from gatewise.nn import TrustGatedSSM, training
+from gatewise.nn import TrustGatedSSM, backend, innovation_rules, scan, training
 from gatewise.nn.cuda import graphs
 
 # The interpreter is chosen when Triton is imported, so compiling needs a process of its own.
@@ -37,6 +37,31 @@ def test_every_kernel_compiles_for_sm_90(tmp_path):
     env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     run = subprocess.run([sys.executable, "-c", COMPILE], env=env, capture_output=True, text=True)
     assert run.stdout.split() == ["True"] * 5, run.stderr
+
+
+def test_the_innovation_kernels_trial_stays_inside_its_tensors(monkeypatch):
+    pytest.importorskip("triton")
+    x, overruns = torch.randn(3, 100, 2), []
+    model = TrustGatedSSM(2, 2, width=2).fit_inputs(x)
+
+    def watch(x, lengths, *rest):
+        overruns.append(int(lengths.max()) - x.shape[1])
+        return innovation_rules.reference(x, lengths, *rest)
+
+    monkeypatch.setattr("gatewise.nn.cuda.innovation.watch", watch)
+    monkeypatch.setattr(backend, "choose", lambda tensor: "triton")
+    monkeypatch.setattr(backend, "_verdicts", {})
+    model.innovation(x, torch.full((3,), 100), model.initial_state(3).memory)
+    assert overruns == [0, 0]
+
+
+def test_the_scans_trial_is_float32_whatever_the_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        results = scan._trial(torch.device("cpu"), 2, scan.reference, steps=2)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert {result.dtype for result in results} == {torch.float32}
 
 
 @pytest.mark.parametrize("graph", ["sound", "frozen", "refused"])

@@ -87,3 +87,14 @@ def test_faults_strike_the_stated_share_and_leave_the_input_alone():
     assert (add_fault(x, "dead_channel", random_state=0) == 0).all(0).sum() == 1
     assert all(add_fault(x[:1], kind, random_state=0).shape == (1, 4) for kind in FAULTS)
     np.testing.assert_array_equal(x, before)
+
+
+def test_a_channel_that_is_steady_in_short_sequences_stays_alive_in_long_ones(waves):
+    def with_a_setting(steps):
+        X, y = waves(60, steps)
+        X[..., 2] = y[:, None]
+        return X
+
+    X = with_a_setting(40)
+    held = watch(fitted(with_a_setting(12)), X)[1]
+    np.testing.assert_array_equal(held[:, :-1, 2], X[:, :-1, 2])

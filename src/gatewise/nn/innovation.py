@@ -18,6 +18,7 @@ _STRAY = 3.0
 _PATIENCES = (128, 64, 32, 16, 8, 4, 0)
 # A channel whose clean rests are longer than this is a switch or a constant, and never dies.
 _LONGEST_TELLING_REST, _NEVER = 16, 1e30
+_TRIAL_STEPS = 64
 
 
 class Innovation(nn.Module):
@@ -93,7 +94,7 @@ class Innovation(nn.Module):
         if name == "triton":
             from gatewise.nn.cuda.innovation import watch
 
-            trial = (x[:2, :64], lengths[:2], memory[:2], *fitted)
+            trial = (x[:2, :_TRIAL_STEPS], lengths[:2].clamp(max=_TRIAL_STEPS), memory[:2], *fitted)
             key = ("innovation kernel", x.device, x.shape[2])
             if backend.proven(key, partial(watch, *trial), partial(rules.reference, *trial)):
                 return watch(x, lengths, memory, *fitted)
@@ -132,7 +133,9 @@ def _rests(x: Array) -> Array:
 
 def _longest_rests(rests: Array) -> Array:
     usual = np.array([_quantile(c.ravel(), 0.999, _NEVER) for c in np.moveaxis(rests, 2, 0)])
-    return np.where(usual <= _LONGEST_TELLING_REST, usual + 3, _NEVER)
+    # A rest that fills most of a short sequence might have gone on for any time.
+    telling = (usual <= _LONGEST_TELLING_REST) & (2 * usual < rests.shape[1] - 1)
+    return np.where(telling, usual + 3, _NEVER)
 
 
 def _regression(frames: Array) -> Array:

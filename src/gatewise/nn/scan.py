@@ -85,10 +85,8 @@ def _trial(device: torch.device, width: int, run: Any, steps: int = 67) -> list[
     generator = torch.Generator().manual_seed(0)
     shapes = [(2, steps, width), (2, 2, width // 2), (2, steps), (2, steps), (2, width)]
     with torch.inference_mode(False), torch.enable_grad():
-        arguments = [
-            (0.1 * torch.rand(shape, generator=generator, device="cpu")).to(device).requires_grad_()
-            for shape in shapes
-        ]
+        drawn = (0.1 * torch.rand(shape, generator=generator, device="cpu") for shape in shapes)
+        arguments = [tensor.to(device, torch.float32).requires_grad_() for tensor in drawn]
         states = run(*arguments)
         slopes = torch.autograd.grad(states.square().sum(), arguments)
         # Gates that need no gradient take another kernel.
