@@ -2,6 +2,7 @@ import copy
 import math
 import pickle
 import tracemalloc
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -137,6 +138,49 @@ def test_channels_of_data_frames_are_matched_by_name(waves):
         fitted.predict([frames[0][["a", "c"]]])
 
 
+def test_names_count_in_any_collection_and_in_named_tuples(waves):
+    X, y = waves(90)
+    frames = {row: pd.DataFrame(x, columns=["a", "b", "c"]) for row, x in enumerate(X)}
+    fitted = small(epochs=1).fit(frames.values(), y)
+    expected, shuffled = fitted.predict_proba(X[:1]), frames[0][["c", "a", "b"]]
+    np.testing.assert_array_equal(fitted.predict_proba([shuffled]), expected)
+    stream = fitted.stream()
+    streamed = [stream.step(row) for row in shuffled.itertuples()]
+    np.testing.assert_allclose(streamed[-1], expected[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_column_of_times_is_no_channel(library):
+    frame = library.DataFrame({"a": [1.0], "when": [date(2020, 1, 1)]})
+    frame = frame.astype({"when": "datetime64[s]"}) if library is pd else frame
+    with pytest.raises(ValueError, match="'when' holds times"):
+        small().fit([frame, frame], [0, 1])
+
+
+def test_masked_and_null_values_are_missing(model, waves):
+    x = waves(1)[0][0]
+    x[0], x[10:20, 1] = np.nan, np.nan
+    expected = model.predict_proba([x])[0]
+    masked = np.ma.masked_equal(np.nan_to_num(x, nan=-9999), -9999)
+    nullable = pd.DataFrame(x).convert_dtypes()
+    for given, frames in [(masked, masked), (nullable, nullable.itertuples(index=False))]:
+        np.testing.assert_array_equal(model.predict_proba([given])[0], expected)
+        stream = model.stream()
+        np.testing.assert_allclose([stream.step(f) for f in frames][-1], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("idle", [np.nan, 1000.1])
+def test_a_channel_that_never_varied_in_training_has_no_say(waves, tmp_path, idle):
+    X, y = waves(90)
+    woken = X.copy()
+    X[..., 2], woken[..., 2] = idle, 1013 + X[..., 2]
+    gw.save(small(epochs=2).fit(X, y), tmp_path / "model.gw")
+    fitted = gw.load(tmp_path / "model.gw")
+    expected, stream = fitted.predict_proba(X), fitted.stream()
+    np.testing.assert_allclose(fitted.predict_proba(woken), expected, atol=1e-4)
+    np.testing.assert_allclose([stream.step(f) for f in woken[0]][-1], expected[0], atol=1e-4)
+
+
 def test_follows_scikit_learns_contract(model, waves):
     X, y = waves(300)
     before = torch.get_rng_state()
@@ -180,6 +224,12 @@ def test_validation_keeps_groups_whole_and_every_class_in_training():
         assert 60 <= held.sum() <= 100
 
 
+def test_validation_never_takes_a_group_that_is_most_of_the_data():
+    rng, groups = np.random.default_rng(0), np.repeat([0, 1, 2], [800, 100, 100])
+    for _ in range(20):
+        assert hold_out(np.arange(1000) % 2, groups, 0.2, rng).sum() == 200
+
+
 def test_too_few_sequences_train_without_validation(waves):
     with pytest.warns(UserWarning, match="without early stopping"):
         assert small(epochs=2).fit(*waves(9)).temperature_ == 1
@@ -196,6 +246,7 @@ def test_bad_input_is_named_and_loses_nothing(model, waves):
     (X, y), fitted = waves(90), copy.deepcopy(model)
     for call, message in [
         (lambda: fitted.fit(X[..., 0], y), r"X\[..., None\]"),
+        (lambda: fitted.fit(0 * X, y), "a channel that varies"),
         (lambda: fitted.fit(X, y[1:]), "y must have one value a row, 90"),
         (lambda: fitted.fit(X, np.zeros(90)), "two classes"),
         (lambda: fitted.fit(X, y + 0.5), "continuous"),
@@ -245,3 +296,8 @@ def test_tent_for_a_classifier_starts_from_its_answers(model, waves):
     assert adapted[80:].max(1).mean() > plain[80:].max(1).mean()
     tent.reset()
     np.testing.assert_array_equal(tent.predict_proba(X), adapted)
+    with torch.inference_mode():
+        tent = TentClassifier(model, 0.01, batch_size=40)
+        np.testing.assert_array_equal(tent.predict_proba(X), adapted)
+        tent.reset()
+        np.testing.assert_array_equal(tent.predict_proba(X), adapted)

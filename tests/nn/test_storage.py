@@ -69,3 +69,16 @@ def test_a_file_that_does_not_add_up_is_refused(tmp_path, monkeypatch, damage):
     gw.save(model, tmp_path / "damaged.gw")
     with pytest.raises(ValueError, match=r"not a valid \.gw file"):
         gw.load(tmp_path / "damaged.gw")
+
+
+def test_a_small_file_cannot_ask_for_thousands_of_blocks():
+    state = gw.load(GOLDEN).to_state()
+    state.architecture.depth = 2000
+    with pytest.raises(ValueError, match="depth must be at most"):
+        state.network()
+
+
+def test_one_long_label_does_not_widen_the_others():
+    state = gw.load(GOLDEN).to_state()
+    state.classes[0] = "x" * 10_000
+    assert SequenceClassifier.from_state(state).classes_.nbytes < 100

@@ -23,7 +23,7 @@ from gatewise.nn.sequences import Packed, channel_names, check_sequences, fit_sc
 from gatewise.nn.settings import Architecture, Recipe, SequenceState
 from gatewise.nn.stream import Stream
 from gatewise.stats.arrays import Array, Floats, Ints
-from gatewise.stats.classes import ClassColumns, as_labels, plain_labels
+from gatewise.stats.classes import ClassColumns, as_labels, class_array, plain_labels
 
 _UPDATES, _LABEL_SMOOTHING = 1500, 0.2
 _VALUES_TO_FIT_TRUST = 1 << 21
@@ -233,7 +233,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         self._architecture, self._recipe = state.architecture, state.recipe
         self.network_ = state.network().to(self._device()).eval()
-        self.classes_, self.channel_names_ = np.array(state.classes), state.channel_names
+        self.classes_, self.channel_names_ = class_array(state.classes), state.channel_names
         self.scaling_, self.temperature_ = state.scaling, state.temperature
         self.longest_sequence_ = state.longest_sequence
         return self
@@ -283,7 +283,7 @@ def _encode(y: ArrayLike, n_rows: int) -> tuple[Array, Ints]:
     classes, labels = np.unique(given, return_inverse=True)
     if len(classes) < 2:
         raise ValueError(f"y must hold at least two classes; got only {given[0]!r}.")
-    return classes, labels.astype(np.int64)
+    return class_array(classes.tolist()), labels.astype(np.int64)
 
 
 def _listed(items: Sequence[object]) -> str:

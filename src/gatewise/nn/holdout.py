@@ -29,7 +29,9 @@ def hold_out(
     for group in rng.permutation(len(counts)):
         # Take a group if that brings the classes' counts nearer to their quotas.
         nearer = counts[group] @ (fraction * total - held - counts[group] / 2) > 0
-        if (nearer or not held.any()) and (held + counts[group] < total).all():
+        # If all groups overshoot, one is still better than none, unless it is most of the data.
+        first = not held.any() and 2 * counts[group].sum() <= len(labels)
+        if (nearer or first) and (held + counts[group] < total).all():
             held += counts[group]
             chosen[group] = True
     if held.sum() < _FEWEST:

@@ -22,6 +22,8 @@ TRUST_SOURCES = (
     "evidence-hand",
     "evidence-learned",
 )
+# This bounds the time that loading a file can take.
+_DEEPEST = 64
 
 
 class State(NamedTuple):
@@ -63,7 +65,7 @@ class TrustGatedSSM(nn.Module):
 
     Args:
         channels, classes: the size of a frame and of the logits.
-        width, depth: the size of a block's state (even), and the number of blocks.
+        width, depth: the size of a block's state (even), and the number of blocks (at most 64).
         trust: where the gates come from. `"innovation"` compares each frame with clean inputs
             (call `fit_inputs` first), and also weights the average by the mix gate. `"none"` keeps
             the gates open. The paper's reliability features read the model's own logits so far
@@ -110,6 +112,8 @@ class TrustGatedSSM(nn.Module):
             floor = 0.01 if trust == "innovation" else 0.1
         if width % 2:
             raise ValueError(f"width must be even; got {width}.")
+        if check_count("depth", depth, 1) > _DEEPEST:
+            raise ValueError(f"depth must be at most {_DEEPEST}; got {depth}.")
         for name, value in (("floor", floor), ("step", step)):
             if not 0 < value <= 1:
                 raise ValueError(f"{name} must be above 0 and at most 1; got {value!r}.")
@@ -118,7 +122,7 @@ class TrustGatedSSM(nn.Module):
         inputs = 2 * channels if changes else channels
         self.blocks = nn.ModuleList(
             Block(width if layer else inputs, width, transition, step, skip=layer > 0)
-            for layer in range(check_count("depth", depth, 1))
+            for layer in range(depth)
         )
         self.head = nn.Linear(width, classes)
         self.register_buffer(

@@ -4,11 +4,13 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import torch
 from torch import Tensor
 
 from gatewise.stats.arrays import Array, Floats, Ints
+from gatewise.stats.checks import is_missing
 
 _FRAMES_A_BATCH = 1 << 13
 # A standardised value beyond this has no say in its sequence's mean.
@@ -16,13 +18,16 @@ _WILD = 100
 
 
 def channel_names(X: Any) -> list[str] | None:
-    """Return the column names of the first sequence, if `X` is a list of data frames."""
-    first = X[0] if isinstance(X, list | tuple) and X else None
+    """Return the column names of the first sequence, if `X` holds data frames."""
+    first = next(iter(X), None) if _is_collection(X) else None
     if first is None or not hasattr(first, "columns"):
         return None
     names = [str(column) for column in first.columns]
     if len(set(names)) < len(names):
         raise ValueError(f"The columns of X must have distinct names; got {names}.")
+    for column, dtype in nw.from_native(first, eager_only=True).schema.items():
+        if dtype.is_temporal():
+            raise ValueError(f"The columns of X must be channels; {column!r} holds times. Drop it.")
     return names
 
 
@@ -34,6 +39,19 @@ def pick_columns(what: str, columns: Iterable[Any], names: list[str]) -> list[An
     return [found[name] for name in names]
 
 
+def as_floats(values: Any) -> Array:
+    """Return `values` as an array of floats, in which masked, None and NA entries are NaN."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(values.mask, np.nan, values.data)
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise TypeError("complex numbers are not supported")
+    try:
+        return array if array.dtype.kind == "f" else array.astype(np.float64)
+    except TypeError:  # pandas' NA has no float
+        return np.where(np.vectorize(is_missing)(array), np.nan, array).astype(np.float64)
+
+
 def check_sequences(
     name: str, X: Any, channels: int | None = None, names: list[str] | None = None
 ) -> list[Array]:
@@ -41,7 +59,7 @@ def check_sequences(
     expected = f"{name} must be (n, steps, channels), or a list of (steps, channels) arrays"
     if isinstance(X, Tensor):
         X = X.detach().cpu().numpy()
-    if getattr(X, "ndim", 3) not in (1, 3) or not hasattr(X, "__len__") or len(X) == 0:
+    if not _is_collection(X) or len(X) == 0:
         got = f"shape {tuple(X.shape)}" if hasattr(X, "shape") else f"{X!r:.60}"
         raise ValueError(f"{expected}; got {got}. For a single channel, pass {name}[..., None].")
     sequences = []
@@ -49,16 +67,11 @@ def check_sequences(
         if names and hasattr(given, "columns"):
             given = given[pick_columns(f"Sequence {row} of {name}", given.columns, names)]
         try:
-            sequence = np.asarray(given)
-            if sequence.dtype.kind not in "fc":
-                sequence = sequence.astype(np.float64)
+            sequence = as_floats(given)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{expected} of numbers; in sequence {row}: {error}") from error
-        if sequence.ndim != 2 or sequence.size == 0 or sequence.dtype.kind == "c":
-            raise ValueError(
-                f"{expected}, real and not empty; sequence {row} has shape {sequence.shape} "
-                f"and type {sequence.dtype}."
-            )
+        if sequence.ndim != 2 or sequence.size == 0:
+            raise ValueError(f"{expected}, not empty; sequence {row} has shape {sequence.shape}.")
         channels = channels or sequence.shape[1]
         if sequence.shape[1] != channels:
             raise ValueError(
@@ -66,6 +79,10 @@ def check_sequences(
             )
         sequences.append(sequence)
     return sequences
+
+
+def _is_collection(X: Any) -> bool:
+    return getattr(X, "ndim", 3) in (1, 3) and hasattr(X, "__len__")
 
 
 def fit_scaling(sequences: Sequence[Array]) -> Floats:
@@ -81,8 +98,19 @@ def fit_scaling(sequences: Sequence[Array]) -> Floats:
             distance = np.abs(values - np.median(values))
             values = values[distance <= (100 * np.quantile(distance, 0.99) or np.inf)]
         varies = len(values) and np.ptp(values) > 0
-        columns.append([values.mean() if len(values) else 0.0, values.std() if varies else 1.0])
+        columns.append([values.mean() if len(values) else 0.0, values.std() if varies else 0.0])
+    if not any(spread for _, spread in columns):
+        raise ValueError("X must have a channel that varies; each one is constant or missing.")
     return np.array(columns).T.copy()
+
+
+def standardising(scaling: Floats) -> Floats:
+    """Return what to subtract from each channel and what to divide it by, (2, channels).
+
+    A channel that never varied counts as missing, since no weight has learned what to make of it.
+    """
+    means, spreads = scaling
+    return np.stack([means, np.where(spreads > 0, spreads, np.nan)])
 
 
 class Packed:
@@ -92,9 +120,10 @@ class Packed:
         self.lengths: Ints = np.array([len(sequence) for sequence in sequences], np.int64)
         ends = self.lengths.cumsum()
         frames = np.full((ends[-1] + 1, scaling.shape[1]), np.nan, np.float32)
+        means, divisors = standardising(scaling)
         with np.errstate(over="ignore"):
             for sequence, end in zip(sequences, ends, strict=True):
-                frames[end - len(sequence) : end] = (sequence - scaling[0]) / scaling[1]
+                frames[end - len(sequence) : end] = (sequence - means) / divisors
         self._frames = torch.from_numpy(frames).to(device)
         self._spans = torch.from_numpy(np.stack([ends - self.lengths, ends], 1)).to(device)
 

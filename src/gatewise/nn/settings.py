@@ -30,9 +30,7 @@ class Architecture(msgspec.Struct):
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        settings: dict[str, Any] = {
-            name: getattr(estimator, name) for name in cls.__struct_fields__
-        }
+        settings = _read(estimator, cls.__struct_fields__)
         settings["gates"] = as_names(estimator.gates)
         settings["changes"] = bool(estimator.changes)
         return cls(**settings)
@@ -70,9 +68,7 @@ class Recipe(msgspec.Struct):
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        settings: dict[str, Any] = {
-            name: getattr(estimator, name) for name in cls.__struct_fields__
-        }
+        settings = _read(estimator, cls.__struct_fields__)
         seed = estimator.random_state
         settings["random_state"] = seed if isinstance(seed, int | np.integer) else None
         settings["temperature_scaling"] = bool(estimator.temperature_scaling)
@@ -95,8 +91,8 @@ class SequenceState(msgspec.Struct):
     def __post_init__(self) -> None:
         ClassColumns(self.classes)
         check_count("longest_sequence", self.longest_sequence, 1)
-        if self.scaling.ndim != 2 or len(self.scaling) != 2 or not (self.scaling[1] > 0).all():
-            raise ValueError("scaling must hold a mean and a positive spread for each channel")
+        if self.scaling.ndim != 2 or len(self.scaling) != 2 or not (self.scaling[1] >= 0).all():
+            raise ValueError("scaling must hold a mean and a standard deviation for each channel")
         names, channels = self.channel_names, self.scaling.shape[1]
         if names is not None and not len(names) == len(set(names)) == channels:
             raise ValueError(f"there must be {channels} distinct channel names")
@@ -119,7 +115,11 @@ class SequenceState(msgspec.Struct):
             weights = {name: torch.tensor(array) for name, array in self.weights.items()}
             network.load_state_dict(weights, assign=True)
         except RuntimeError as error:
-            raise ValueError(f"the weights do not fit the architecture: {error}") from error
+            raise ValueError(f"the weights do not fit the architecture: {error!s:.400}") from error
         if not ((network.floors > 0) & (network.floors <= 1)).all():
             raise ValueError("the gates' floors must be above 0 and at most 1")
         return network
+
+
+def _read(estimator: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(estimator, name) for name in names}

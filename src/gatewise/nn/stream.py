@@ -7,7 +7,7 @@ import numpy as np
 from gatewise.nn.cpu import step as numba_kernels
 from gatewise.nn.model import TrustGatedSSM
 from gatewise.nn.plan import lay_out
-from gatewise.nn.sequences import pick_columns
+from gatewise.nn.sequences import as_floats, pick_columns, standardising
 from gatewise.stats.arrays import Floats
 
 
@@ -28,7 +28,8 @@ class Stream:
         horizon: float,
     ) -> None:
         self._plan, self._blank = lay_out(network).on_cpu(), network.initial_state(1)
-        self._scaling, self._temperature, self._horizon = scaling, temperature, float(horizon)
+        self._scaling = standardising(scaling)
+        self._temperature, self._horizon = temperature, float(horizon)
         self._shape, self._classes = (network.channels,), network.classes
         self._names = names
         self._work = np.zeros(numba_kernels.working_shape(self._plan), np.float32)
@@ -44,10 +45,11 @@ class Stream:
     def step(self, frame: Any) -> Floats:
         """Take in one value a channel (NaN if missing), and return the classes' probabilities.
 
-        If the classifier was fitted on data frames, a mapping or series is matched by name.
+        If the classifier was fitted on data frames, a mapping, series or named tuple is matched
+        by name.
         """
-        if self._names and hasattr(frame, "keys"):
-            frame = [frame[key] for key in pick_columns("frame", frame.keys(), self._names)]
+        if type(frame) is not np.ndarray:
+            frame = as_floats(self._in_order(frame))
         values = np.ascontiguousarray(frame, np.float64)
         if values.shape != self._shape:
             raise ValueError(
@@ -79,3 +81,13 @@ class Stream:
     def gates(self) -> Floats:
         """The latest frame's input, mix and temperature gates."""
         return self._gates[:3].astype(np.float64)
+
+    def _in_order(self, frame: Any) -> Any:
+        if not self._names:
+            return frame
+        # pandas names a tuple's fields _0, _1... where the columns' names are not identifiers.
+        if any(field in self._names for field in getattr(frame, "_fields", ())):
+            frame = frame._asdict()
+        if not hasattr(frame, "keys"):
+            return frame
+        return [frame[key] for key in pick_columns("frame", frame.keys(), self._names)]

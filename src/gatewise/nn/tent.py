@@ -27,6 +27,7 @@ class Tent:
     Sets calibrated before adapting lose their guarantee too; use `OnlineSets`.
     """
 
+    @torch.inference_mode(False)
     def __init__(
         self, model: nn.Module, learning_rate: float = 1e-3, temperature: float = 1.0
     ) -> None:
@@ -56,10 +57,12 @@ class Tent:
                 parameter.copy_(original)
         self._optimiser = torch.optim.Adam(self._adapted, self.learning_rate)
 
+    @torch.inference_mode(False)
     @torch.enable_grad()
     def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """Return the model's logits over the temperature, and then take one step on the batch."""
-        out = self.model(x, *args, **kwargs)
+        # A tensor that was made in inference mode cannot be kept for the backward pass.
+        out = self.model(x.clone(), *args, **kwargs)
         logits: Tensor = (out.logits if isinstance(out, Output) else out) / self.temperature
         entropy = -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
         if entropy.isfinite():
