@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -52,20 +52,16 @@ def buffers(study: Study, head: Head, seed: int, source: str) -> dict[str, Figur
 
 
 def memory(study: Study, head: Head, seed: int, source: str) -> dict[str, Figures]:
+    """A short memory follows the drift sooner, and costs more on clean rows, which have none."""
     raw, found = Stream.of(study, head, seed, source), {}
-    for decay, delay in (
-        (0, 0),
-        (0.001, 0),
-        (0.003, 0),
-        (0.01, 0),
-        (0.02, 0),
-        (0.05, 0),
-        (0.01, 100),
-    ):
-        online = raw.with_online(study.temperature(head, seed, decay=decay), delay)
-        found[f"decay {decay}" + (f", labels {delay} rows late" if delay else "")] = {
+    for decay in (0, 0.001, 0.003, 0.01, 0.02, 0.05):
+        fresh = partial(study.temperature, head, seed, decay=decay)
+        online, late = raw.with_online(fresh()), raw.with_online(fresh(), delay=100)
+        found[f"decay {decay}"] = {
             "ECE": online.ece(),
             "Log loss": log_loss(online.proba, raw.y),
+            "Log loss, labels 100 rows late": log_loss(late.proba, raw.y),
+            "Log loss, clean": log_loss(fresh().replay(raw.held, raw.held_y), raw.held_y),
         }
     return found
 

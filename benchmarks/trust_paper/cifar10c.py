@@ -75,7 +75,9 @@ def draw(study: Study, path: Path) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    args = stream_options(__doc__).parse_args(arguments)
+    parser = stream_options(__doc__)
+    parser.add_argument("--figure", type=Path, metavar="PNG", help="where to draw the coverage")
+    args = parser.parse_args(arguments)
     study = stream_study(args)
     show("The whole stream", study.measure(overall, HEADS))
     for by in ("corruption", "severity", "both"):

@@ -1,5 +1,6 @@
 """Appendices E.2 and F: each gate alone, hand against learned, and budget against risk."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ import gatewise as gw
 from benchmarks.trust_paper.backbone import DEVICE
 from benchmarks.trust_paper.splits import CALIBRATION_ROWS
 from benchmarks.trust_paper.stream import Stream, stream_options, stream_study
-from benchmarks.trust_paper.study import CHOSEN, CONTROLS, GATED, HEADS, Study
+from benchmarks.trust_paper.study import GATED, HEADS, Study
 from benchmarks.trust_paper.tables import Figures, accuracy, log_loss, show
 from benchmarks.trust_paper.training import Head
 from gatewise.nn import GATES
@@ -65,30 +66,29 @@ def frontier(study: Study, head: Head, seed: int) -> dict[str, Figures]:
     proba = study.temperature(head, seed).predict(*study.proba(head, seed, "test"))
     y = study.splits["test"]["label"]
     held, new = slice(CALIBRATION_ROWS), slice(CALIBRATION_ROWS, None)
-    found: dict[str, Figures] = {}
+    found: dict[str, Figures] = defaultdict(dict)
     for point in gw.frontier(gw.ConformalSets().fit(proba[held], y[held]), proba[new], y[new]):
-        row = found.setdefault(f"{point.budget:.0%}", {"Cost": point.cost})
-        row |= {f"Risk, α = {point.alpha}": point.risk, f"Size, α = {point.alpha}": point.set_size}
+        budget = f"{point.budget:.0%}"
+        found["Cost"][f"Cost@{budget}"] = point.cost
+        found[f"Risk at α = {point.alpha}"] |= {"Size": point.set_size, budget: point.risk}
     return found
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     study = stream_study(stream_options(__doc__).parse_args(arguments))
-    alone = {f"{CHOSEN}: {gate} gate": Head(GATED[CHOSEN].kind, (gate,)) for gate in GATES}
+    alone = {
+        f"{name}: {gate} gate alone": Head(GATED[name].kind, (gate,))
+        for name in ("evidence, hand", "evidence, learned")
+        for gate in GATES
+    }
     heads = HEADS | alone | {"innovation": Head("innovation")}
     for source in ("validation", "test"):
         show(f"Gates on {source} rows", study.measure(on_clean_and_stream, heads, source))
     show("Hand against learned", study.measure(by_family, HEADS))
     show("How far the gates open", study.measure(openings, GATED))
-    points = study.measure(frontier, CONTROLS | GATED)
-    show(
-        "Budget against risk",
-        {
-            f"{budget}: {name}": [seed[budget] for seed in seeds]
-            for budget in points[CHOSEN][0]
-            for name, seeds in points.items()
-        },
-    )
+    points = study.measure(frontier, HEADS)
+    for title in points["linear"][0]:
+        show(title, {name: [seed[title] for seed in seeds] for name, seeds in points.items()})
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Table 3 and appendix E.3, on Camelyon17 if you have it and otherwise on PatchCamelyon."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -77,16 +78,21 @@ def stabilisers(study: Study, head: Head, seed: int) -> dict[str, Figures]:
     names = ("calibration", "test")
     held, proba = map(study.temperature(head, seed).predict, study.proba(head, seed, *names))
     held_y, y = (study.splits[name]["label"] for name in names)
-    features = [pooled_features(study, name) for name in names]
     shifts = {
         ", outputs": shift_of_outputs(held, proba),
-        ", features": gw.ShiftWeights(random_state=seed).fit(*features),
+        ", features": _shift_of_features(study, seed),
     }
     found: dict[str, Figures] = {name: {} for name in STABILISERS}
     for source, shift in shifts.items():
         for name, options in STABILISERS.items():
             found[name] |= of_sets(weighted_sets(shift, held, held_y, proba, **options), y, source)
     return found
+
+
+@cache
+def _shift_of_features(study: Study, seed: int) -> gw.ShiftWeights:
+    features = (pooled_features(study, name) for name in ("calibration", "test"))
+    return gw.ShiftWeights(random_state=seed).fit(*features)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -74,7 +74,6 @@ def stream_options(description: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--block-rows", type=studies.positive, default=200, help="images a corruption and severity")
     add("--official", type=Path, metavar="FOLDER", help="the CIFAR-10-C download, if you have it")
-    add("--figure", type=Path, metavar="PNG", help="where to draw the figure")
     return parser
 
 

@@ -28,7 +28,7 @@ GATED = {
     for encoder in ("hand", "learned")
 }
 HEADS = CONTROLS | GATED
-# The ablations follow the gated model with the least validation loss, beside both controls.
+# The two learned encoders tie on validation rows. Ablations follow the faster, beside the controls.
 CHOSEN = "evidence, learned"
 MAIN_HEADS = CONTROLS | {CHOSEN: GATED[CHOSEN]}
 NOISY_LABELS = {"aggregate": "aggre_label", "worst": "worse_label"}

@@ -1,5 +1,6 @@
 """Importance-weighted sets, with the paper's stabilisers (appendix D)."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,5 +36,7 @@ def pooled_features(study: Study, name: str) -> Floats:
 def weighted_sets(
     shift: gw.ShiftWeights, held: Floats, y: Ints, new: Floats, **stabilisers: Any
 ) -> Bools:
-    sets = gw.ConformalSets(**stabilisers).fit(held, y, weights=shift.calibration_weights_)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*rows after weighting")  # the tables show the effect
+        sets = gw.ConformalSets(**stabilisers).fit(held, y, weights=shift.calibration_weights_)
     return sets.predict(new, weights=shift.new_weights_)
