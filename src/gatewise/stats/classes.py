@@ -132,6 +132,8 @@ def plain_labels(name: str, values: Iterable[Any]) -> list[Label]:
     for label in labels:
         if not isinstance(label, Label) or is_missing(label):
             raise ValueError(f"{name} must hold texts, numbers or True/False; got {label!r}.")
+        if isinstance(label, int) and abs(label) >= 2**64:  # such numbers can be made to collide
+            raise ValueError(f"A number in {name} must fit in 64 bits; write longer ids as text.")
     return labels
 
 
