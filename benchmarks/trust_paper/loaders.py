@@ -9,7 +9,10 @@ import polars as pl
 from PIL import Image
 
 from benchmarks.trust_paper.corruptions import SEVERITIES
+from gatewise.io.tables import read_table
 from gatewise.stats.arrays import Array, Ints
+
+_METADATA = ["patient", "node", "x_coord", "y_coord", "tumor", "center", "split"]
 
 
 def read_split(folder: Path, split: str) -> pl.DataFrame:
@@ -29,8 +32,11 @@ def read_camelyon17(root: Path) -> pl.DataFrame:
     folder = root if (root / "metadata.csv").exists() else root / "camelyon17_v1.0"
     if not (folder / "metadata.csv").exists():
         raise FileNotFoundError(f"There is no metadata.csv in {root} or in {folder}.")
-    table = pl.read_csv(folder / "metadata.csv", schema_overrides={"patient": pl.String})
-    slide = pl.format("patient_{}_node_{}", pl.col("patient").str.zfill(3), "node")
+    table = read_table(folder / "metadata.csv", dict.fromkeys(_METADATA, "number"), others="skip")
+    table = table.select(pl.col(_METADATA).cast(pl.Int64))
+    if any(table.null_count().row(0)):
+        raise ValueError(f"{folder / 'metadata.csv'} has an empty cell among {_METADATA}.")
+    slide = pl.format("patient_{}_node_{}", pl.col("patient").cast(str).str.zfill(3), "node")
     patch = pl.format("{}/patch_{}_x_{}_y_{}.png", slide, slide, "x_coord", "y_coord")
     split = (
         pl.when(center=2)
