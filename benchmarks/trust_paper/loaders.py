@@ -1,6 +1,7 @@
 """Reading CIFAR-10N, CIFAR-10-C, PatchCamelyon and Camelyon17. Images are uint8 (n, h, w, 3)."""
 
 import io
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -32,7 +33,11 @@ def read_camelyon17(root: Path) -> pl.DataFrame:
     folder = root if (root / "metadata.csv").exists() else root / "camelyon17_v1.0"
     if not (folder / "metadata.csv").exists():
         raise FileNotFoundError(f"There is no metadata.csv in {root} or in {folder}.")
-    table = read_table(folder / "metadata.csv", dict.fromkeys(_METADATA, "number"), others="skip")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*column 1, which has no name")  # the row index
+        table = read_table(
+            folder / "metadata.csv", dict.fromkeys(_METADATA, "number"), others="skip"
+        )
     table = table.select(pl.col(_METADATA).cast(pl.Int64))
     if any(table.null_count().row(0)):
         raise ValueError(f"{folder / 'metadata.csv'} has an empty cell among {_METADATA}.")
