@@ -150,7 +150,7 @@ def stream(rows: int = 20_000_000) -> None:
 
 
 @app.command
-def fitting(sizes: tuple[int, ...] = (3_000, 30_000, 300_000)) -> None:
+def fitting(sizes: tuple[int, ...] = (3_000, 30_000, 300_000, 3_000_000)) -> None:
     """Run `fit` with the default forest on tables that grow tenfold."""
     results = []
     with tempfile.TemporaryDirectory() as name:

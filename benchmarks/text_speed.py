@@ -42,8 +42,10 @@ def decision(data: Path) -> None:
 
 @app.command
 def million(data: Path) -> None:
-    """Run `gatewise fit` on MMLU's prompts, repeated under a million distinct numbers."""
-    log = mmlu(data).sample(1_000_000, with_replacement=True, seed=0).with_row_index()
+    """Run `gatewise fit` on MMLU's prompts, stretched to 200 words and numbered to a million."""
+    stretched = [" ".join((prompt.split() * 200)[:200]) for prompt in mmlu(data)["prompt"]]
+    log = mmlu(data).with_columns(prompt=pl.Series(stretched))
+    log = log.sample(1_000_000, with_replacement=True, seed=0).with_row_index()
     log = log.select(pl.format("{}. {}", "index", "prompt").alias("prompt"), pl.col("^.*_correct$"))
     with tempfile.TemporaryDirectory() as folder:
         log.write_parquet(path := Path(folder, "log.parquet"), row_group_size=50_000)
