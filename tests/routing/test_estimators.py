@@ -157,7 +157,7 @@ def test_a_trained_surrogate_needs_rows_held_out():
         {"gate_reads_surrogate": False},
         {"loss": lambda y, answer: (y - answer) ** 2, "tolerance": 0.2},
     ],
-    ids=str,
+    ids=" ".join,
 )
 def test_each_option_routes_within_alpha(options):
     fitted = gw.RoutedRegressor(truth, **{"tolerance": 0.4, **QUICK} | options).fit(*draw(3000))
