@@ -1,13 +1,8 @@
-import os
-
 import numpy as np
 import pytest
 import torch
 
 from gatewise.nn import backend
-
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -140,7 +140,7 @@ def test_another_model_is_not_taken_back_behind_a_large_offset(table, tmp_path):
     model = gw.RoutedRegressor(KNeighborsRegressor(), tolerance=1, **QUICK).fit(X, 1e6 + y)
     gw.save(model, tmp_path / "model.gw")
     with pytest.raises(ValueError, match="answers differently"):
-        gw.load(tmp_path / "model.gw", reference=KNeighborsRegressor().fit(X, 1e6 - y))
+        gw.load(tmp_path / "model.gw", reference=KNeighborsRegressor().fit(X.values, 1e6 - y))
 
 
 def test_a_failed_calibration_changes_nothing(table):
