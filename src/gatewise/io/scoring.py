@@ -74,10 +74,13 @@ def score_parts(
     with TemporaryDirectory(dir=output.resolve().parent, prefix=".gatewise-") as scratch:
         results = [Path(scratch, f"{index}.parquet") for index in range(len(parts))]
         with _workers(jobs, cluster):
-            task = joblib.delayed(_score_part)
-            joblib.Parallel(batch_size=1)(
-                task(job, stamp, *pair) for pair in zip(parts, results, strict=True)
+            tasks = (
+                joblib.delayed(_score_part)(job, stamp, *p)
+                for p in zip(parts, results, strict=True)
             )
+            errors = [error for error in joblib.Parallel(batch_size=1)(tasks) if error]
+        if errors:
+            raise errors[0]
         for result in results:
             yield from pl.scan_parquet(result, glob=False).collect_batches(lazy=True)
 
@@ -116,8 +119,17 @@ def _workers(jobs: int, cluster: str | None) -> Iterator[None]:
         yield
 
 
-def _score_part(job: Job, stamp: int, part: Path, result: Path) -> None:
-    write_table(job.frames(_cached(job.model, job.embedding, stamp), part), result)
+def _score_part(job: Job, stamp: int, part: Path, result: Path) -> Exception | None:
+    """Return an error instead of raising it, so that no part is still being written when the
+    scratch folder is removed. A mark in that folder spares the parts that have not begun."""
+    failed = result.with_name("failed")
+    try:
+        if not failed.exists():
+            write_table(job.frames(_cached(job.model, job.embedding, stamp), part), result)
+    except (ValueError, OSError) as error:
+        failed.touch()
+        return error
+    return None
 
 
 @lru_cache(maxsize=1)
