@@ -22,6 +22,16 @@ from gatewise.runtime.schema import Rows
 from gatewise.runtime.threads import THREADS
 from gatewise.stats.arrays import Array
 
+# The last three come from library versions whose insides differ from what the readers expect.
+_UNREADABLE = (
+    NotImplementedError,
+    TreeliteError,
+    ValueError,
+    AssertionError,
+    AttributeError,
+    KeyError,
+)
+
 
 def default_forest(n_rows: int, n_features: int, n_classes: int | None) -> Any:
     """Return the routing paper's forest of 1,500 trees, with fewer and coarser ones on big data."""
@@ -104,7 +114,7 @@ def _compiled_if_possible(source: Foreign, rows: Rows) -> Model:
     try:
         compiled = _compile(source)
         return compiled if _behaves_alike(compiled, source, rows) else source
-    except (NotImplementedError, TreeliteError, ValueError):
+    except _UNREADABLE:
         return source
 
 
