@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -183,3 +184,32 @@ def test_importing_and_help_load_no_heavy_library():
         "sys.exit(len({'torch', 'sklearn', 'numba', 'matplotlib', 'polars'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_truth_values_stay_truth_values_beside_another_spelling(run):
+    big = pl.col("size") > 99
+    houses(400).select("size", big=big, theirs=big.cast(int)).write_csv("train.csv")
+    run("fit train.csv --target big --reference theirs -o m.gw")
+    assert [type(label) for label in gw.load("m.gw").classes_.tolist()] == [bool, bool]
+
+
+def test_an_id_that_is_a_feature_stays_as_typed(run):
+    houses(300).with_columns(pl.col("size").round().cast(int)).write_csv("train.csv")
+    run("fit train.csv --reference theirs --features size --tolerance 60 -o m.gw")
+    run("predict m.gw train.csv --id id size -o out.csv")
+    written, given = (pl.read_csv(name, infer_schema=False) for name in ("out.csv", "train.csv"))
+    assert written["id", "size"].equals(given["id", "size"])
+
+
+def test_a_router_fitted_on_a_series_reads_that_column(run):
+    log(600).write_csv("log.csv")
+    gw.save(gw.Router().fit(log(600)["prompt"], log(600)["ok_small"]), "m.gw")
+    assert "Wrote 600 rows" in run("predict m.gw log.csv -o out.csv")
+
+
+@pytest.mark.parametrize("groups", [[1, 2], [True, False]])
+def test_groups_from_a_file_match_their_values_in_python(run, groups):
+    table = pd.DataFrame({"score": 1.0, "safe": True, "site": groups * 50})
+    table.to_csv("scores.csv", index=False)
+    run("certify scores.csv --certify-by site -o c.gw")
+    assert gw.load("c.gw").route(table["score"], table["site"]).all()

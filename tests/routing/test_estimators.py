@@ -254,7 +254,7 @@ def test_a_reference_with_its_own_decision_threshold_keeps_it():
             ),
             "allows every",
         ),
-        (gw.RoutedClassifier(lambda X: np.full(len(X), "1")), "not among the labels"),
+        (gw.RoutedClassifier(lambda X: np.full(len(X), "1")), "Spell them alike"),
         (gw.RoutedRegressor(tolerance=np.inf), "tolerance must be a finite"),
         (gw.RoutedRegressor(tolerance=1, surrogate="bush"), "surrogate must be one of"),
         (gw.RoutedRegressor(lambda X: 1.0, tolerance=1), "one answer a row"),

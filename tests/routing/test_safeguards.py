@@ -215,3 +215,25 @@ def test_the_rules_of_a_tree_can_be_read_after_loading(tmp_path):
     gw.save(model.fit(X, ["dear", "cheap"] * 100), tmp_path / "model.gw")
     first, second = gw.rules(gw.load(tmp_path / "model.gw")).splitlines()
     assert ("Bergen" in first, first.endswith("→ cheap"), second.endswith("→ dear")) == (True,) * 3
+
+
+@pytest.mark.parametrize(
+    "respell", [lambda y: np.where(y == "yes", "Yes", y), lambda y: y == "yes"]
+)
+def test_labels_spelled_another_way_do_not_count_as_safe(table, respell):
+    X, y = table[0], np.where(table[1] > 1, "yes", "no")
+    model = gw.RoutedClassifier(RandomForestClassifier(3), **QUICK).fit(X, y)
+    for call in (model.calibrate, model.is_safe):
+        with pytest.raises(ValueError, match="the models answer '(yes|no)'"):
+            call(X + 0.01, respell(y))
+    with pytest.raises(ValueError, match="the models answer 'Yes'"):
+        gw.RoutedClassifier().fit(X, y, answers=np.where(y == "yes", "Yes", y))
+
+
+def test_float32_rows_get_the_same_answers_as_short_decimals(rng):
+    decimals = rng.normal(5, 2, (600, 2)).round(2)
+    model = gw.RoutedRegressor(lambda X: X.prod(axis=1), tolerance=0.1, **QUICK)
+    model.fit(decimals.astype("f4"))
+    np.testing.assert_array_equal(
+        model.score_samples(decimals), model.score_samples(decimals.astype("f4"))
+    )

@@ -71,3 +71,15 @@ def test_prose_is_told_from_categories():
     )
     assert [column.kind for column in Schema.infer(table).columns] == ["text", "category"]
     assert [column.kind for column in Schema.infer(table, ["c"]).columns] == ["category", "text"]
+
+
+def test_whole_floats_truth_values_and_dates_match_as_text():
+    train = pd.DataFrame(
+        {
+            "a": pd.Categorical([55.0, 56.0]),
+            "b": pd.Categorical([True, False]),
+            "c": [date(1970, 1, 2)] * 2,
+        }
+    )
+    new = pl.DataFrame({"a": ["56", "55.0"], "b": ["True", "false"], "c": ["1970-01-02"] * 2})
+    assert Schema.infer(train).read(new).matrix.tolist() == [[1, 1, 86400], [0, 0, 86400]]

@@ -27,10 +27,8 @@ class Money:
     reference_cost: float
 
     def describe(self) -> str:
-        costs = (
-            f"{1000 * self.routed_cost:.4g} for 1,000 calibration rows, against "
-            f"{1000 * self.reference_cost:.4g} with the reference alone"
-        )
+        routed, full = (_amount(1000 * cost) for cost in (self.routed_cost, self.reference_cost))
+        costs = f"{routed} for 1,000 calibration rows, against {full} with the reference alone"
         if self.routed_cost >= self.reference_cost:
             return f"Routing saves no money here: {costs}."
         return f"Money saved: {1 - self.routed_cost / self.reference_cost:.1%} ({costs})."
@@ -139,6 +137,10 @@ def _by_pattern(flag: str, pattern: str | None, models: Sequence[str]) -> dict[s
     if pattern is not None and "{}" not in pattern and len(models) > 1:
         raise ValueError(f"{flag} must have {{}} where a model's name goes; got {pattern!r}.")
     return {} if pattern is None else {model: pattern.replace("{}", model) for model in models}
+
+
+def _amount(money: float) -> str:
+    return f"{money:,.0f}" if money >= 1000 else f"{money:.4g}"
 
 
 def _table(by_model: dict[str, Any]) -> Floats:

@@ -1,13 +1,11 @@
 """`gatewise fit` on a table: train a surrogate and a gate."""
 
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from gatewise.cli.fit_input import Tables, read_tables
 from gatewise.cli.fit_options import Request, Training
-from gatewise.io.tables import read_table
 from gatewise.routing.estimators import RoutedClassifier, RoutedRegressor
 from gatewise.routing.routed import RoutedModel
 
@@ -19,9 +17,10 @@ def fit_table(request: Request, training: Training) -> tuple[RoutedModel, Tables
         raise ValueError("--target and --reference must differ. For agreement, drop --target.")
     kind: Any = "number" if training.task == "regression" else "infer"
     tables = read_tables(request, dict.fromkeys(labels, kind))
+    types = {tables.rows[name].dtype for name in labels}
+    if pl.Boolean in types and len(types) > 1:  # such as True and False beside yes and no
+        tables = read_tables(request, dict.fromkeys(labels, "flag"))
     classify = _holds_classes(tables.rows[labels[0]], training.task, request.tolerance)
-    if classify:
-        tables = _spelled_as_typed(tables, labels, request)
 
     params: dict[str, Any] = request.gate_params() | {"surrogate": training.surrogate or "auto"}
     if request.tolerance is not None:
@@ -43,20 +42,3 @@ def _holds_classes(values: pl.Series, task: str | None, tolerance: float | None)
             "classification."
         )
     return False
-
-
-def _spelled_as_typed(tables: Tables, labels: list[str], request: Request) -> Tables:
-    """Give yes-or-no labels back the table's commonest spelling, so that predictions use it."""
-    flags = [name for name in labels if tables.rows[name].dtype == pl.Boolean]
-    if not flags:
-        return tables
-    typed = read_table(request.data, {flags[0]: "text"}, others="skip", options=request.table)[
-        flags[0]
-    ]
-    spelling = {
-        value: typed.filter(tables.rows[flags[0]] == value).mode().min() or str(value).lower()
-        for value in (False, True)
-    }
-    spelled = pl.col(flags).replace_strict(spelling)
-    held_out = None if tables.held_out is None else tables.held_out.with_columns(spelled)
-    return replace(tables, rows=tables.rows.with_columns(spelled), held_out=held_out)

@@ -172,6 +172,8 @@ def _predictor(
             raise ValueError(f"--{flag} cannot change {source}. Calibrate on a table again.")
         if isinstance(loaded, OnlineSets) and columns.by is not None:
             raise ValueError(f"--by does not apply to the stream in {source}.")
+        if isinstance(loaded, ConformalSets) and (loaded.groups_ is None) != (columns.by is None):
+            raise ValueError(f"Pass --by if, and only if, {source} was calibrated by group.")
         return loaded
     if not online and (flags := sorted(given.keys() & {"window", "decay", "feedback", "step"})):
         raise ValueError(f"--{flags[0]} needs --online.")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -57,10 +57,18 @@ class Job:
         if clash := set(self.ids) & set(OUTPUT_COLUMNS):
             raise ValueError(f"The id column cannot be called {min(clash)!r}, as an output is.")
         features = feature_kinds(model)
-        kinds = dict.fromkeys(self.ids, "text") | features
-        for batch in read_batches(data, kinds, others="skip", options=self.options):  # type: ignore[arg-type]
+        read = partial(read_batches, data, others="skip", options=self.options)
+        ids: dict[str, Kind] = dict.fromkeys(self.ids, "text")
+        # An id that is also a number or date among the features is read again, to stay as typed.
+        again = [name for name in ids if features.get(name, "text") != "text"]
+        typed, ahead = read(dict.fromkeys(again, "text")) if again else iter(()), pl.DataFrame()
+        for batch in read(ids | features):
             decided = _decide(model, batch.select(list(features)))
-            yield decided if not self.ids else batch.select(self.ids).hstack(decided)
+            if again:
+                while not ahead.width or len(ahead) < len(batch):
+                    ahead = ahead.vstack(next(typed))
+                batch, ahead = batch.with_columns(ahead[: len(batch)]), ahead[len(batch) :]
+            yield batch.select(self.ids).hstack(decided) if ids else decided
 
 
 def score_parts(

@@ -4,14 +4,17 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from threadpoolctl import ThreadpoolController
 
+from gatewise.runtime.importing import import_trees
 from gatewise.runtime.linear import Linear
 from gatewise.runtime.links import Link
+from gatewise.runtime.trees import Trees
 from gatewise.stats.arrays import Array, Floats
 
 _POOLS = ThreadpoolController()
@@ -24,6 +27,14 @@ def fit_quietly(estimator: Any, features: Any, target: Array, **more: Any) -> An
     with _POOLS.limit(limits=limit), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return estimator.fit(features, target, **more)
+
+
+def compile_boosted(booster: Any, matrix: Floats) -> Trees:
+    """Boosting splits exactly on training values. Raising each split by float32's rounding keeps
+    such a value on its side, whether a file gives it in float32 or as a short decimal."""
+    trees, ranges = import_trees(booster), np.nanmax(matrix, axis=0) - np.nanmin(matrix, axis=0)
+    margin = np.minimum(2e-7 * np.abs(trees.threshold), 1e-5 * ranges[trees.feature])
+    return msgspec.structs.replace(trees, threshold=trees.threshold + margin)
 
 
 def observed(matrix: Floats) -> Floats:

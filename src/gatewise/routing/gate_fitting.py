@@ -9,8 +9,7 @@ from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
 
-from gatewise.routing.fitting import constant, fit_linear, fit_quietly, observed
-from gatewise.runtime.importing import import_trees
+from gatewise.routing.fitting import compile_boosted, constant, fit_linear, fit_quietly, observed
 from gatewise.runtime.linear import Linear
 from gatewise.runtime.programs import Blend, Priced, Program, warp
 from gatewise.runtime.trees import Trees
@@ -111,7 +110,7 @@ def _fit_boosted(lesson: Lesson) -> Trees:
         early_stopping=False,
         random_state=lesson.seed,
     )
-    return import_trees(fit_quietly(booster, lesson.matrix, lesson.target))
+    return compile_boosted(fit_quietly(booster, lesson.matrix, lesson.target), lesson.matrix)
 
 
 def _platt_scaled(linear: Linear, lesson: Lesson) -> Linear:

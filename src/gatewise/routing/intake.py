@@ -51,7 +51,7 @@ class Intake:
         """Part the rows, unless the user `held_out` some."""
         self._check_pairing(data, held_out)
         text = [self.text] if isinstance(self.text, str) else self.text
-        flat = frames.is_flat_text(data.X)
+        flat = str(getattr(data.X, "name", None) or "text") if frames.is_flat_text(data.X) else None
         everything = self.read(Schema.infer(self._features(data.X), text, flat), data)
         training, calibration, validation = self._cluster_copies(everything), None, None
         distinct = training is not everything

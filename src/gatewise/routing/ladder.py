@@ -152,7 +152,9 @@ class Ladder(CertifiedGate):
         return rung.model, ask(rung.model)[0] if rung.confidence is None else reply
 
     def describe(self) -> str:
-        return f"Ladder: {' → '.join(self._used)}\n{super().describe()}"
+        names = [name for name in self._fitted().schema_.names if name not in self.unused_columns]
+        lines = f"Ladder: {' → '.join(self._used)}", f"Features: {', '.join(names)}"
+        return "\n".join([*lines, self.certificate_.describe()])
 
     def to_state(self) -> RouterState:
         state, probes = super().to_state(), Rows(self.schema_, self._probes)

@@ -47,7 +47,7 @@ class Learner:
         self.seed = int(self.rng.integers(2**31))
         self.trains_reference = needs_training(self.reference, sample)
         teacher = hire(self.reference, sample, self.task.classify, self.rng, self.report)
-        self.task.check_answers(teacher.real.y, teacher.real.answers)
+        self.task.check_answers(teacher.real.y, teacher.real.answers, teacher.reference.classes_)
         self._check_text(teacher)
         self.surrogate = self._surrogate_for(teacher)
         teacher = self._with_synthetic(teacher)

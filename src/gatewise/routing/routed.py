@@ -182,13 +182,15 @@ class RoutedModel(CertifiedGate):
         reference = sample.answers
         if reference is None:
             reference = self.reference_.answers(sample.rows)
+        classes = self.reference_.classes_, self.surrogate_.classes_
+        self._task(sample.y).check_labels(sample.y, classes)
         return reference, self.surrogate_.answers(sample.rows)
 
     def _judge(self, sample: Sample) -> Verdict:
         task = self._task(sample.y)
         reference, surrogate = self._both_answers(sample)
         if len(sample) >= 20:
-            task.check_answers(sample.y, reference)
+            task.check_answers(sample.y, reference, self.reference_.classes_)
         classes, attributes = None, dict[str, Any]()
         if self._classify:
             known = [self.reference_.classes_, self.surrogate_.classes_, reference, sample.y]

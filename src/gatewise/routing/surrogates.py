@@ -11,7 +11,7 @@ from sklearn.ensemble import (
 )
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from gatewise.routing.fitting import constant, fit_linear, fit_quietly, observed
+from gatewise.routing.fitting import compile_boosted, constant, fit_linear, fit_quietly, observed
 from gatewise.routing.holdout import Sample
 from gatewise.routing.kernel_fitting import fit_kernel
 from gatewise.routing.models import Compiled
@@ -78,7 +78,7 @@ def distil(
         return wrap(import_trees(tree), tree)
     n_outputs = 1 if classes is None or len(classes) == 2 else len(classes)
     for ensemble in _growing(matrix, target, classify, n_outputs, most_steps, seed):
-        surrogate = wrap(import_trees(ensemble))
+        surrogate = wrap(compile_boosted(ensemble, matrix))
         if is_enough(surrogate):
             break
     return surrogate

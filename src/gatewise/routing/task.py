@@ -1,7 +1,7 @@
 """What counts as a violation: the loss, the tolerance, and the truth that they are measured by."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -77,12 +77,14 @@ class Task:
         """Tell which rows are safe. One whose degradation is NaN is not."""
         return self.degradation(y, reference, surrogate) <= self.tolerance
 
-    def check_answers(self, y: Array | None, answers: Array | None) -> None:
+    def check_answers(self, y: Array | None, answers: Array | None, classes: Array | None) -> None:
         """Refuse labels spelled unlike the reference's, by which every row would look safe."""
         if not self.classify or y is None or answers is None:
             return
         labels, given = Counter(y.tolist()), Counter(answers.tolist())
-        strangers = [answer for answer, count in given.most_common() if answer not in labels]
+        strangers = [answer for answer, _ in given.most_common() if answer not in labels]
+        unlisted = set(strangers) - set([] if classes is None else classes.tolist())
+        _refuse_respelled([label for label in labels if label not in given], unlisted)
         by_chance = sum(count * given[label] for label, count in labels.items()) / len(y) ** 2
         common = strangers and (given[strangers[0]] >= 10 or len(strangers) == len(given))
         if common and np.mean(y == answers) <= by_chance:
@@ -90,6 +92,20 @@ class Task:
                 f"The reference answers {strangers[0]!r}, which is not among the labels (such as "
                 f"{labels.most_common(1)[0][0]!r}), and is right no more often than chance. Use "
                 "the same labels for both."
+            )
+
+    def check_labels(self, y: Array | None, classes: Iterable[Array | None]) -> None:
+        """Refuse a label that is one of the models' `classes` spelled another way, or labels of
+        another type. Both models would be wrong on such a row, and it would count as safe."""
+        if not self.classify or y is None:
+            return
+        known = {label for part in classes if part is not None for label in part.tolist()}
+        labels = set(y.tolist())
+        _refuse_respelled(labels - known, known)
+        if labels and known and isinstance(min(labels), str) != isinstance(min(known), str):
+            raise ValueError(
+                f"y holds {min(labels)!r}, and the models answer {min(known)!r}. Use the same "
+                "labels for both."
             )
 
     def check_classes(self, classes: Array) -> None:
@@ -131,6 +147,19 @@ def lost_loss(y: Array, answers: Array) -> NoReturn:
         "This model was certified under your own loss, which a file cannot hold. Set it again with "
         "set_params(loss=...)."
     )
+
+
+def _refuse_respelled(labels: Iterable[Any], answers: Iterable[Any]) -> None:
+    def plain(label: Any) -> str:
+        return " ".join(str(label).casefold().split()).rstrip(".")
+
+    spelling = {plain(answer): answer for answer in answers}
+    for label in labels:
+        if plain(label) in spelling:
+            raise ValueError(
+                f"The labels have {label!r} where the models answer {spelling[plain(label)]!r}. "
+                "Spell them alike."
+            )
 
 
 def _refuse_vacuous(tolerance: float, worst: float) -> None:

@@ -182,10 +182,10 @@ class Watch:
         router = _recertified(self.router, block, delta)
         if not router.certificate_.certified:
             raise ValueError(
-                f"The surrogate is still unsafe: {sum(not audit.safe for audit in block):,} of "
-                f"{size:,} recent audits are violations or lack a label, and no threshold can be "
-                f"certified. The fallback stays on. Try again after the next {size:,} audits, or "
-                "fit a new router."
+                f"No threshold can be certified: {sum(not audit.safe for audit in block):,} of "
+                f"{size:,} recent audits are violations or lack a label. Either the surrogate is "
+                "still unsafe, or these are too few to show that it is not. The fallback stays on. "
+                f"Try again after the next {size:,} audits, or fit a new router."
             )
         return router
 

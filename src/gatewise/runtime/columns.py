@@ -1,5 +1,6 @@
 """One feature column: what kind of values it holds, and how they become numbers."""
 
+import contextlib
 import re
 import unicodedata
 from collections import Counter
@@ -161,8 +162,10 @@ def _seconds(name: str, cell: Any) -> float:
     """Count from 1970. A time without a zone is taken as UTC."""
     if is_missing(cell):
         return np.nan
+    with contextlib.suppress(ValueError):
+        cell = datetime.fromisoformat(cell) if isinstance(cell, str) else cell
     if not isinstance(cell, date):
-        raise ValueError(f"Column {name!r} must hold dates; got {cell!r}.")
+        raise ValueError(f"Column {name!r} must hold dates, such as 2026-01-31; got {cell!r}.")
     moment = cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
@@ -173,9 +176,11 @@ def _as_label(cell: Any) -> Label:
 
 
 def _level_text(cell: Any) -> str | None:
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    return None if is_missing(cell) else " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    """Spell a level so that it is the same in every kind of file."""
+    if is_missing(cell):
+        return None
+    text = " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    return text.lower() if text.lower() in ("true", "false") else text.removesuffix(".0")
 
 
 def as_list(values: Any) -> list[Any]:

@@ -28,22 +28,29 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     flat: bool = False
 
     @classmethod
-    def infer(cls, table: Table, text: Sequence[str] | None = None, flat: bool = False) -> Self:
-        """Describe the training rows. `text` names the columns of running text; None finds them."""
+    def infer(
+        cls, table: Table, text: Sequence[str] | None = None, flat: str | None = None
+    ) -> Self:
+        """Describe the training rows. `text` names the columns of running text; None finds them.
+
+        `flat` is the name for a table that came as a plain sequence of texts.
+        """
         names = frames.column_names(table)
         container: Any = "numpy"
         if names is None:
-            names = ["text"] if flat else [f"x{position}" for position in range(table.shape[1])]
+            names = [flat] if flat else [f"x{position}" for position in range(table.shape[1])]
         else:
             frames.locate(table, names)
             container = "pandas" if nw.dependencies.is_pandas_dataframe(table) else "polars"
         if unknown := set(text or ()) - set(names):
             raise ValueError(f"text must name columns of X; got {min(unknown)!r}.")
         columns = (
-            infer_column(name, values, flat or (is_prose(values) if text is None else name in text))
+            infer_column(
+                name, values, bool(flat) or (is_prose(values) if text is None else name in text)
+            )
             for name, values in zip(names, _series(table), strict=True)
         )
-        return cls(tuple(columns), container, flat)
+        return cls(tuple(columns), container, bool(flat))
 
     @cached_property
     def text_positions(self) -> list[int]:

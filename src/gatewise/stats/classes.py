@@ -98,6 +98,9 @@ class ClassColumns:
         for wanted in (self.names, self._spelled):
             if wanted and all(each in found for each in wanted):
                 return [found[each] for each in wanted]
+        of_class = {self._positions.get(text): key for text, key in found.items()}
+        if by_name_only and all(position in of_class for position in range(len(self))):
+            return [of_class[position] for position in range(len(self))]
         if self.names or by_name_only:
             missing = next(each for each in self.names or self._spelled if each not in found)
             part = "entry" if name == "p" else "column"
@@ -138,7 +141,7 @@ def plain_labels(name: str, values: Iterable[Any]) -> list[Label]:
 
 
 def positions_of(labels: Iterable[Label]) -> dict[Any, int]:
-    """Map each label to its position. A whole number and its spelling count as one label."""
+    """Map each label to its position. A whole number or truth value and its spelling are one."""
     exact: dict[Any, int] = {label: position for position, label in enumerate(labels)}
     spelled: dict[Any, int] = {str(label): position for label, position in exact.items()}
     numbers = {
@@ -146,7 +149,12 @@ def positions_of(labels: Iterable[Label]) -> dict[Any, int]:
         for label, position in exact.items()
         if isinstance(label, str) and label.removeprefix("-").isdecimal()
     }
-    return numbers | spelled | exact
+    flags: dict[Any, int] = {}
+    if all(text.lower() in ("true", "false") for text in spelled):
+        for text, position in spelled.items():
+            ways = text.lower() == "true", text.lower(), text.title(), text.upper()
+            flags |= dict.fromkeys(ways, position)
+    return flags | numbers | spelled | exact
 
 
 def as_labels(name: str, values: ArrayLike, n_rows: int | None = None) -> Array:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from gatewise.stats.arrays import Bools, Floats, Label
 from gatewise.stats.certificate import Certificate, certify, check_outcomes, percent
 from gatewise.stats.checks import check_rate, is_missing
+from gatewise.stats.classes import positions_of
 from gatewise.stats.scan import fewest_rows
 
 MAX_GROUPS = 1000
@@ -80,8 +81,9 @@ class GroupCertificates(Mapping[Label, Certificate]):
 
     def cutoffs(self, groups: ArrayLike) -> Floats:
         """Return each row's threshold, or NaN where its group has none."""
-        cutoff = {group: each.cutoff for group, each in zip(self, self.certificates, strict=True)}
-        return np.array([cutoff.get(group, math.nan) for group in _as_labels(groups)], np.float64)
+        cutoffs: Floats = np.array([*(each.cutoff for each in self.certificates), math.nan])
+        position = positions_of(self.groups)
+        return cutoffs.take([position.get(group, -1) for group in _as_labels(groups)])
 
     def route(self, scores: ArrayLike, groups: ArrayLike) -> Bools:
         """Return True where the surrogate may answer."""
