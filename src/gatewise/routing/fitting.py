@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -17,16 +18,16 @@ from gatewise.runtime.links import Link
 from gatewise.runtime.trees import Trees
 from gatewise.stats.arrays import Array, Floats
 
-_POOLS = ThreadpoolController()
+_pools = cache(ThreadpoolController)  # the search for them is slow, and only fitting needs it
 
 
-def fit_quietly(estimator: Any, features: Any, target: Array, **more: Any) -> Any:
+def fit_quietly(estimator: Any, features: Any, target: Array) -> Any:
     """Fit on one thread unless the table is large: on small ones threads only wait for each other,
     and very long so on a busy machine."""
     limit = 1 if features.size < 4_000_000 else None
-    with _POOLS.limit(limits=limit), warnings.catch_warnings():
+    with _pools().limit(limits=limit), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return estimator.fit(features, target, **more)
+        return estimator.fit(features, target)
 
 
 def compile_boosted(booster: Any, matrix: Floats) -> Trees:

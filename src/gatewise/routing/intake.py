@@ -9,7 +9,7 @@ import numpy as np
 from gatewise.routing.fingerprints import SeenRows, fingerprint, has_copies, hash_labels, hash_table
 from gatewise.routing.holdout import Sample
 from gatewise.runtime import frames
-from gatewise.runtime.schema import Schema
+from gatewise.runtime.schema import Rows, Schema
 from gatewise.stats.arrays import Array
 
 RECALIBRATION_SHARE = 0.2
@@ -64,28 +64,29 @@ class Intake:
         first = everything.rows.schema
         text = [first.names[position] for position in first.text_positions]
         schema = Schema.infer(training.rows.table, text, flat)
-        training = _reread(training, schema)
-        validation = None if validation is None else _reread(validation, schema)
+        encoded = schema.read(everything.rows.table)
+        hashes = fingerprint(encoded)
+        training = _encoded_as(training, encoded)
+        validation = None if validation is None else _encoded_as(validation, encoded)
         used = [part for part in (training, validation) if part is not None]
         groups = [part.clusters for part in used if part.clusters is not None]
         seen = SeenRows.of(
-            np.concatenate([fingerprint(part.rows) for part in used]),
+            np.concatenate([hashes[part.positions] for part in used]),
             distinct=distinct,
             groups=None if data.groups is None else np.unique(np.concatenate(groups)),
-            table=hash_table(fingerprint(schema.read(everything.rows.table)), everything.y),
+            table=hash_table(hashes, everything.y),
         )
         if calibration is None:
             return Split(training, validation, self.fresh(schema, held_out, seen), seen)
-        return Split(training, validation, _reread(calibration, schema), seen)
+        return Split(training, validation, _encoded_as(calibration, encoded), seen)
 
     def fresh(self, schema: Schema, data: Data, seen: SeenRows) -> Sample:
         """Read rows that the user held out, and refuse them if the models trained on them."""
         sample, name = self.read(schema, data), "the rows held out"
         hashes = fingerprint(sample.rows)
         seen.refuse_overlap(hashes, name, "trained")
-        if seen.table == hash_table(
-            hashes, sample.y
-        ):  # this also tells where rows repeat by chance
+        # Where rows repeat by chance, only the table as a whole gives them away.
+        if seen.table == hash_table(hashes, sample.y):
             raise ValueError("The rows held out are the very rows that it was trained on.")
         if seen.groups is not None and sample.clusters is not None:
             known = np.flatnonzero(np.isin(sample.clusters, seen.groups))
@@ -169,5 +170,6 @@ class Intake:
                 raise ValueError(f"Pass {name}_cal if, and only if, you pass X_cal and {name}.")
 
 
-def _reread(sample: Sample, schema: Schema) -> Sample:
-    return replace(sample, rows=schema.read(sample.rows.table))
+def _encoded_as(part: Sample, whole: Rows) -> Sample:
+    """Give a part of the user's table the encoding that its rows have in the `whole`."""
+    return replace(part, rows=Rows(whole.schema, whole.matrix[part.positions], part.rows.table))

@@ -14,6 +14,7 @@ import numpy as np
 
 from gatewise.stats.arrays import Array, Floats, Label
 from gatewise.stats.checks import is_missing
+from gatewise.stats.classes import as_label
 
 _UNSPACED = re.compile("[\u0e00-\u0eff\u2e80-\uabff]")  # Thai, Lao, Chinese and Japanese
 _FILLER = (
@@ -148,12 +149,12 @@ def infer_column(name: str, values: Any, is_text: bool) -> Column:
 
 
 def _infer_category(name: str, values: Any, cells: list[Any], declared: bool) -> Column:
-    counts = Counter(_as_label(cell) for cell in cells if not is_missing(cell))
+    counts = Counter(as_label(cell) for cell in cells if not is_missing(cell))
     # A column of ids says nothing about new rows, and its values do not belong in a stored model.
     of_ids = len(counts) > max(20, 0.9 * counts.total())
     levels = sorted((level for level, count in counts.items() if count > of_ids), key=str)
     if declared and nw.dependencies.is_pandas_series(values):
-        levels = [_as_label(level) for level in values.cat.categories.tolist()]
+        levels = [as_label(level) for level in values.cat.categories.tolist()]
     gaps = counts.total() < len(cells) or 1 in counts.values()
     return Column(name, "category", gaps, tuple(levels), "category" if declared else "object")
 
@@ -165,14 +166,12 @@ def _seconds(name: str, cell: Any) -> float:
     with contextlib.suppress(ValueError):
         cell = datetime.fromisoformat(cell) if isinstance(cell, str) else cell
     if not isinstance(cell, date):
-        raise ValueError(f"Column {name!r} must hold dates, such as 2026-01-31; got {cell!r}.")
+        raise ValueError(
+            f"Column {name!r} must hold dates such as 2026-01-31 or 2026-01-31T09:30:00Z; "
+            f"got {cell!r}."
+        )
     moment = cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-def _as_label(cell: Any) -> Label:
-    value = cell.item() if isinstance(cell, np.generic) else cell
-    return value if isinstance(value, bool | int | float | str) else str(value)
 
 
 def _level_text(cell: Any) -> str | None:

@@ -1,9 +1,7 @@
 """A `MonitoredRouter` behind the server."""
 
 import json
-from datetime import datetime
 from itertools import repeat
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -140,13 +138,10 @@ def _as_table(schema: Schema, rows: list[Row]) -> Array:
         raise ValueError("A number is too large.") from None
     except ValueError:
         pass  # the schema's complaint names the column
-    table = np.array(cells, dtype=object)
     for position, column in enumerate(schema.columns):
-        if column.kind == "date":
-            table[:, position] = [_date(column.name, row[position]) for row in cells]
-        elif column.kind == "number" and any(_is_huge(row[position]) for row in cells):
+        if column.kind == "number" and any(_is_huge(row[position]) for row in cells):
             raise ValueError(f"A number in column {column.name!r} is too large.")
-    return table
+    return np.array(cells, dtype=object)
 
 
 def _cells(schema: Schema, row: Row) -> list[Cell]:
@@ -167,13 +162,3 @@ def _cells(schema: Schema, row: Row) -> list[Cell]:
 
 def _is_huge(cell: Cell) -> bool:
     return type(cell) is int and cell.bit_length() > 1023
-
-
-def _date(name: str, cell: Any) -> datetime | None:
-    try:
-        return None if cell is None else datetime.fromisoformat(cell)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"Column {name!r} must hold dates such as 2026-01-31 or 2026-01-31T09:30:00Z; "
-            f"got {cell!r}."
-        ) from None

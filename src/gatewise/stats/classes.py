@@ -129,6 +129,12 @@ def class_array(classes: Sequence[Label]) -> Array:
     return np.array(classes, dtype=object if any(isinstance(c, str) for c in classes) else None)
 
 
+def as_label(cell: Any) -> Label:
+    """Return a cell as a value that a file can hold: itself if it is plain, or else its text."""
+    value = cell.item() if isinstance(cell, np.generic) else cell
+    return value if isinstance(value, Label) else str(value)
+
+
 def plain_labels(name: str, values: Iterable[Any]) -> list[Label]:
     """Return `values` as Python's own texts, numbers or truth values."""
     labels = [value.item() if isinstance(value, np.generic) else value for value in values]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from gatewise.stats.arrays import Bools, Floats, Label
 from gatewise.stats.certificate import Certificate, certify, check_outcomes, percent
 from gatewise.stats.checks import check_rate, is_missing
-from gatewise.stats.classes import positions_of
+from gatewise.stats.classes import as_label, positions_of
 from gatewise.stats.scan import fewest_rows
 
 MAX_GROUPS = 1000
@@ -180,8 +180,4 @@ def _as_labels(groups: ArrayLike) -> list[Any]:
     array = np.asarray(groups, dtype=object)  # so that NaN among texts does not become "nan"
     if array.ndim != 1:
         raise ValueError(f"groups must have one value a row; got shape {array.shape}.")
-    cells = (cell.item() if isinstance(cell, np.generic) else cell for cell in array.tolist())
-    return [
-        None if is_missing(cell) else cell if isinstance(cell, Label) else str(cell)
-        for cell in cells
-    ]
+    return [None if is_missing(cell) else as_label(cell) for cell in array.tolist()]
