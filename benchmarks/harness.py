@@ -20,14 +20,14 @@ LIBRARIES = (
 )
 
 
-def source_key(*folders: Path) -> str:
-    """Hash the Python files in `folders`, and the versions of Python and the main libraries."""
+def source_key(*folders: Path, pattern: str = "*.py") -> str:
+    """Hash the source files in `folders`, and the versions of Python and the main libraries."""
     digest = hashlib.sha256(platform.python_version().encode())
     for library in LIBRARIES:
         with suppress(PackageNotFoundError):
             digest.update(f"{library} {version(library)}".encode())
     for folder in folders:
-        for path in sorted(folder.rglob("*.py")):
+        for path in sorted(folder.rglob(pattern)):
             digest.update(path.relative_to(folder).as_posix().encode() + path.read_bytes())
     return digest.hexdigest()[:12]
 

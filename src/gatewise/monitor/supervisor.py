@@ -119,14 +119,14 @@ class Supervisor:
             group: [RiskMonitor(promise.limit, patience=settings.patience) for promise in promises]
             for group in groups
         }
-        all_rows = any(p.escalated_loss is None or p.escalated_loss >= 0 for p in promises)
+        all_rows = any(p.counts_escalated_rows for p in promises)
         self.audits = AuditQueue(monitors, self._losses, settings.max_wait, block_size, all_rows)
         self.drift, self.n_rows = Drift(), 0
         if state is not None:
             self.audits.restore(state.audits)
             self.drift, self.n_rows = state.drift, state.n_rows
         self._known_losses: dict[tuple[Any, ...], list[float]] = {}
-        self._verdicts_suffice = all(promise.name == "alpha" for promise in promises)
+        self._verdicts_suffice = all(promise.verdicts_suffice for promise in promises)
         self._announced = (False, 0)
         self._set_clock(max(time.time(), self.audits.latest_time))
 

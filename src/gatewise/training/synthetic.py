@@ -42,14 +42,14 @@ def probes(sample: Sample, models: Iterable[Predictor], rng: np.random.Generator
     """Return rows to be stored, by which a model that is handed back can be recognised.
 
     They include rows on both sides of a classifier's boundary, where another threshold shows.
+    Finding those takes calls, so a model that may be paid for goes without.
     """
     rows = sample.rows
     found = [_anonymous(rows.matrix, _personal(rows.matrix), N_PROBES, rng)]
     for model in models:
         if not isinstance(model, External) or model.classes_ is None or not rows.matrix.size:
             continue
-        has_threshold = hasattr(model.estimator, "predict_proba") and sample.y is not None
-        if is_local(model) or has_threshold:
+        if is_local(model):
             with suppress(Exception):  # saving will warn if it cannot take such rows
                 labels = model.answers(rows[:5000]) if sample.y is None else sample.y
                 found.append(_at_the_boundary(model, rows, labels, rng))

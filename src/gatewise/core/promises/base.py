@@ -32,6 +32,9 @@ class Promise(msgspec.Struct, frozen=True, tag=True):
 
     name: ClassVar[str]
     tested_in_order: ClassVar[bool] = True
+    # Whether a row's loss follows from its being safe or not, and whether unrouted rows have one.
+    verdicts_suffice: ClassVar[bool] = False
+    counts_escalated_rows: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_rate(self.name, self.level)

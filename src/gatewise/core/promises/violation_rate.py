@@ -21,7 +21,8 @@ class ViolationRate(Promise, frozen=True):
     violation: str = "are unsafe"
 
     name = "alpha"
-    tested_in_order = False
+    tested_in_order = counts_escalated_rows = False
+    verdicts_suffice = True
 
     @classmethod
     def make(cls, level: Any, task: Task) -> list[Self]:
