@@ -18,6 +18,7 @@ from .routing.estimators import RoutedRegressor as RoutedRegressor
 from .routing.monitored import MonitoredRouter as MonitoredRouter
 from .routing.router import Ladder as Ladder
 from .routing.router import Router as Router
+from .runtime.compiled_model import CompiledModel as CompiledModel
 from .runtime.policy import Policy as Policy
 from .sets import metrics as metrics
 from .sets.batch import ConformalSets as ConformalSets
@@ -27,3 +28,4 @@ from .sets.online import OnlineSets as OnlineSets
 from .sets.review import ReviewBudget as ReviewBudget
 from .sets.shift import ShiftWeights as ShiftWeights
 from .sets.temperature import OnlineTemperature as OnlineTemperature
+from .training.importing.compiling import compile as compile

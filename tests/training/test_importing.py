@@ -2,6 +2,7 @@
 
 import catboost as cb
 import lightgbm as lgb
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,11 +17,11 @@ from sklearn.pipeline import make_pipeline
 
 from gatewise.runtime.features.columns import infer_column
 from gatewise.runtime.programs.links import apply_link
+from gatewise.training.importing.parity import rounding_error
 from gatewise.training.importing.programs import (
     gives_margins,
     import_model,
     plain_columns,
-    rounding_error,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -84,9 +85,8 @@ def assert_equal_output(program, model, matrix, rows=None):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
-def as_matrix(columns, frame, unknown=np.nan):
-    matrix = np.column_stack([column.encode(frame[column.name]) for column in columns])
-    return np.where(np.isnan(matrix) & frame.notna().to_numpy(), unknown, matrix)
+def as_matrix(columns, frame):
+    return np.column_stack([column.encode(frame[column.name]) for column in columns])
 
 
 def columns_of(frame):
@@ -332,11 +332,12 @@ PIPELINES = [
 def test_pipelines_on_thresholds_gaps_and_unknown_categories(model, dtype):
     frame = table(600, 0, dtype=dtype)
     model, columns = fitted(model, frame), columns_of(frame)
-    trees = import_model(model, columns, unknown_is_missing=False)
+    columns = [msgspec.structs.replace(column, unknown="apart") for column in columns]
+    trees = import_model(model, columns)
     new = table(1500, 1, unknown=True)
     new[["x", "z"]] = awkward_rows(trees, [np.nan, 0.0, 1e9, -1e9])[:, [0, 2]]
     new = new.astype({"x": dtype, "z": dtype})
-    assert_equal_output(trees, model, as_matrix(columns, new, unknown=-1), new)
+    assert_equal_output(trees, model, as_matrix(columns, new), new)
 
 
 def test_a_pipeline_may_part_unknown_from_missing_only_if_the_matrix_does():

@@ -22,6 +22,7 @@ app = App(
 # Commands are named by path and imported when run, which keeps --help quick.
 _COMMANDS = {
     "demo": "Run certified routing on a bundled data set.",
+    "compile": "Turn a booster's native file into an exact, fast model.",
     "fit": "Train and certify a cheap model on a table, or a router on a log.",
     "select": "Use another of the levels that were certified together.",
     "predict": "Answer the rows of a table with a fitted model.",

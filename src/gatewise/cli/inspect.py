@@ -30,5 +30,5 @@ def inspect(file: Path, /, *, rules: Switch = False, json: Switch = False) -> No
             model.name: {"price": model.price, "confidence": model.confidence}
             for model in stored.models
         }
-        stored = stored.certificate
+        stored = stored.certificate if stored.routes else None
     print_json(content | (facts(stored) if isinstance(stored, gatewise.Certificate) else {}))

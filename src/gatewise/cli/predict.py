@@ -10,7 +10,7 @@ import polars as pl
 from cyclopts import Parameter
 
 from gatewise.cli.options import TableFlags
-from gatewise.cli.summary import Names, Output, working
+from gatewise.cli.summary import Names, Output, Switch, working
 from gatewise.core.checks import check_count
 from gatewise.core.errors import InputError
 from gatewise.io.gwfile import load_policy
@@ -26,6 +26,7 @@ def predict(
     *,
     output: Output,
     ids: Annotated[Names, Parameter(name="--id")] = (),
+    probabilities: Switch = False,
     jobs: int = THREADS,
     cluster: str | None = None,
     embedding: Path | None = None,
@@ -34,13 +35,15 @@ def predict(
     """Answer the rows of a table with a fitted model.
 
     The output has the columns prediction, routed and score, in the order of the input. Where the
-    file does not hold the reference, the prediction is empty on the rows to send to it.
+    file does not hold the reference, the prediction is empty on the rows to send to it. A
+    compiled model gives only the prediction.
 
     Args:
-        model: A .gw file from `gatewise fit`.
+        model: A .gw file from `gatewise fit` or `gatewise compile`.
         data: A table, or a folder of Parquet parts.
         output: The table to write.
         ids: Columns to copy to the output.
+        probabilities: Add a column for each class.
         jobs: How many parts of a folder to work on at a time.
         cluster: The address of a Dask scheduler whose workers see the same files, to work on the
             parts.
@@ -48,9 +51,8 @@ def predict(
     """
     check_output(output, model, *([] if data.is_dir() else [data]))
     policy = load_policy(model, embedding=embedding)
-    job = PredictJob(
-        model.resolve(), tuple(dict.fromkeys(ids)), table, embedding and embedding.resolve()
-    )
+    ids, embedding = tuple(dict.fromkeys(ids)), embedding and embedding.resolve()
+    job = PredictJob(model.resolve(), ids, table, embedding, probabilities)
     if data.is_dir():
         if data.resolve() in output.resolve().parents:
             raise InputError(f"Cannot write {output} inside the input folder {data}.")
@@ -65,16 +67,17 @@ def predict(
 
         def counted(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             for batch in batches:
-                unscored = batch["score"].null_count()
-                totals.update(rows=len(batch), routed=int(batch["routed"].sum()), unscored=unscored)
+                totals.update(rows=len(batch))
+                if policy.routes:
+                    routed, unscored = int(batch["routed"].sum()), batch["score"].null_count()
+                    totals.update(routed=routed, unscored=unscored)
                 show(f"Predicting: {totals['rows']:,} rows")
                 yield batch
 
         write_table(counted(frames), output)
     share = totals["routed"] / max(totals["rows"], 1)
-    print(
-        f"Wrote {totals['rows']:,} rows to {output}; {totals['routed']:,} ({share:.1%}) are routed."
-    )
+    routing = f"; {totals['routed']:,} ({share:.1%}) are routed" if policy.routes else ""
+    print(f"Wrote {totals['rows']:,} rows to {output}{routing}.")
     if totals["unscored"]:
         print(
             f"warning: {totals['unscored']:,} rows have a gap, an infinity or a category that "

@@ -16,7 +16,7 @@ from gatewise.io.outcomes import OutcomeOptions, TestFile
 from gatewise.io.probabilities import ColumnOptions, ProbabilityTable
 from gatewise.report.layout import Page
 from gatewise.report.page import check_report_path, write_report
-from gatewise.runtime.policy import Policy
+from gatewise.runtime.policy import Policy, as_policy
 from gatewise.sets.batch import ConformalSets
 from gatewise.sets.online import OnlineSets
 
@@ -66,7 +66,7 @@ def report(
     if isinstance(loaded, Policy):
         if columns or review:
             raise InputError(f"{model} holds a router, and some of these options are for sets.")
-        test_file = TestFile(loaded, data, table)
+        test_file = TestFile(as_policy(loaded), data, table)
         arguments, source = test_file.read(outcomes or OutcomeOptions(), log or Log())
         told = {"Outcomes": source}
         with working("Testing"):

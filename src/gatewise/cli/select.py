@@ -6,7 +6,7 @@ from gatewise.cli.summary import OptionalOutput
 from gatewise.core.certificate import Certificate
 from gatewise.core.errors import InputError
 from gatewise.io import gwfile
-from gatewise.runtime.policy import Policy
+from gatewise.runtime.policy import Policy, as_policy
 
 
 def select(model: Path, level: float, /, *, output: OptionalOutput = None) -> None:
@@ -20,6 +20,6 @@ def select(model: Path, level: float, /, *, output: OptionalOutput = None) -> No
     kind, stored, _ = gwfile.read(model)
     if not isinstance(stored, Policy | Certificate):
         raise InputError(f"{model} holds a {kind}, not a router or a certificate.")
-    chosen = stored.select(level)
+    chosen = (as_policy(stored) if isinstance(stored, Policy) else stored).select(level)
     gwfile.save(chosen, output or model)
     print(f"Wrote {output or model}.\n{chosen.describe()}")

@@ -1,9 +1,9 @@
 """The .gw file: a JSON manifest and arrays in one safetensors container. Loading runs no code.
 
-Every router is stored as its `Policy`. Another class can be stored if it is listed in `_OTHERS` and
-has a `state_type`, `to_state` and `from_state`. A state is a tree of msgspec structs, plain values
-and arrays. msgspec checks the types when loading, and each struct's `__post_init__` checks shapes
-and indices.
+Every router and compiled model is stored as its `Policy`. Another class can be stored if it is
+listed in `_OTHERS` and has a `state_type`, `to_state` and `from_state`. A state is a tree of
+msgspec structs, plain values and arrays. msgspec checks the types when loading, and each struct's
+`__post_init__` checks shapes and indices.
 """
 
 import hashlib
@@ -39,7 +39,7 @@ MOST_BYTES = 8 * 2**30
 MOST_HEADER_BYTES = 64 * 2**20
 
 # These all store a `Policy`, and differ only in the estimator that `load` puts around it.
-_ROUTERS = ("Ladder", "RoutedClassifier", "RoutedRegressor", "Router")
+_POLICIES = ("CompiledModel", "Ladder", "RoutedClassifier", "RoutedRegressor", "Router")
 _OTHERS = {
     "Certificate": "gatewise",
     "ConformalSets": "gatewise",
@@ -68,8 +68,12 @@ def load(path: str | PathLike[str], **handed_back: Any) -> Any:
     `embedding` names the folder of an embedding model that has moved.
     """
     stored = read(Path(path), **handed_back)
-    if stored.kind not in _ROUTERS:
+    if stored.kind not in _POLICIES:
         return stored.content
+    if stored.kind == "CompiledModel":
+        from gatewise.runtime.compiled_model import CompiledModel
+
+        return CompiledModel(stored.content)
     from gatewise.routing import estimator_of
 
     return estimator_of(stored.content)
@@ -78,7 +82,7 @@ def load(path: str | PathLike[str], **handed_back: Any) -> Any:
 def load_policy(path: str | PathLike[str], **handed_back: Any) -> "Policy":
     """Read a router for inference alone, which needs no scikit-learn. It takes what `load` does."""
     stored = read(Path(path), **handed_back)
-    if stored.kind not in _ROUTERS:
+    if stored.kind not in _POLICIES:
         raise InputError(f"{path} holds a {stored.kind}, not a router or routed model.")
     return cast("Policy", stored.content)
 
@@ -100,7 +104,7 @@ def read(path: Path, **handed_back: Any) -> Stored:
         stored = _read(file, str(path))
     if all(model is None for model in handed_back.values()):
         return stored
-    if stored.kind in _ROUTERS:
+    if stored.kind in _POLICIES:
         return stored._replace(content=_storage().hand_back(stored.content, **handed_back))
     if not hasattr(stored.content, "hand_back"):
         raise InputError(f"{path} holds a {stored.kind}, which takes nothing back.")
@@ -116,13 +120,13 @@ def from_bytes(content: bytes) -> Any:
 def to_bytes(obj: Any) -> bytes:
     """Return the content of the file that `save` would write."""
     kind = type(obj).__name__
-    if kind in (*_ROUTERS, "Policy"):
+    if kind in (*_POLICIES, "Policy"):
         policy = obj if kind == "Policy" else obj.to_policy()
         kind, state = policy.provenance.estimator, _storage().PolicyState.of(policy)
     elif kind in _OTHERS:
         state = obj.to_state()
     else:
-        allowed = ", ".join([*_ROUTERS, "Policy", *_OTHERS])
+        allowed = ", ".join([*_POLICIES, "Policy", *_OTHERS])
         raise InputTypeError(f"obj must be one of gatewise's {allowed}; got a {kind}.")
     arrays: dict[str, Array] = {}
 
@@ -184,7 +188,7 @@ def _build(version: int, manifest: str, arrays: dict[str, Array]) -> tuple[str, 
     content = json.loads(manifest)
     kind = content["kind"]
     state = migrate(version, kind, content["state"])
-    if kind in _ROUTERS:
+    if kind in _POLICIES:
         return kind, msgspec.convert(state, _storage().PolicyState, dec_hook=take_back).to_policy()
     if kind not in _OTHERS:
         raise FileFormatError(f"it holds a {kind!r}, which needs a newer gatewise")

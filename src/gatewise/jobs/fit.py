@@ -12,13 +12,15 @@ from gatewise.core.checks import check_models
 from gatewise.core.costs import Bill
 from gatewise.core.errors import InputError
 from gatewise.evaluate.timing import Speed, measure_speed
-from gatewise.io.features import is_informative
+from gatewise.io.features import feature_kinds, is_informative
 from gatewise.io.logs import Log
 from gatewise.io.required import read_filled
 from gatewise.io.tables import Kind, Others, TableOptions
+from gatewise.jobs.compile import compile_file
 from gatewise.jobs.fit_options import Features, Holdout, Training
 from gatewise.routing.base import BaseRouter
 from gatewise.routing.estimators import RoutedClassifier, RoutedRegressor
+from gatewise.routing.routed import RoutedModel
 from gatewise.routing.router import Ladder, Router
 from gatewise.runtime.policy import Policy
 
@@ -73,6 +75,8 @@ class FitJob:
         target, reference = training.target, training.reference
         if target == reference:
             raise InputError("`target` and `reference` must differ. For agreement, drop `target`.")
+        if reference is not None and Path(reference).suffix and Path(reference).is_file():
+            return self._fit_to_model(training, Path(reference))
         labels = [name for name in (target, reference) if name is not None]
         tables = self._read(
             dict.fromkeys(labels, "number" if training.task == "regression" else "infer")
@@ -81,10 +85,29 @@ class FitJob:
         if pl.Boolean in types and len(types) > 1:  # such as True and False beside yes and no
             tables = self._read(dict.fromkeys(labels, "flag"))
         classify = self._holds_classes(tables.rows[labels[0]], training.task)
-        kind = RoutedClassifier if classify else RoutedRegressor
-        router = kind(reference, surrogate=training.surrogate or "auto", **self._params())
+        router = self._routed_model(training, reference, classify)
         X = tables.features if reference is None else [*tables.features, reference]
         return router.fit(**self._arguments(tables, X=X, y=target)), tables
+
+    def _fit_to_model(self, training: Training, path: Path) -> tuple[BaseRouter, _Tables]:
+        """Read the columns that the model does, and as it does."""
+        target, holdout, chosen = training.target, self.holdout, self.columns
+        others = [target, holdout.groups, holdout.sample_weight, *chosen.ignore]
+        model = compile_file(path, self.data, chosen.features, filter(None, others), self.table)
+        kinds = feature_kinds(model.to_policy())
+        outcomes: dict[str, Kind] = {} if target is None else {target: "infer"}
+        tables = self._read(outcomes, kinds, all_columns=False)
+        tables = tables._replace(features=list(dict.fromkeys([*kinds, *tables.features])))
+        task = training.task or ("classification" if hasattr(model, "predict_proba") else None)
+        classify = task == "classification"
+        if task is None and target is not None and tables.rows[target].n_unique() <= 2:
+            classify = self._holds_classes(tables.rows[target], task)  # it may give margins
+        router = self._routed_model(training, model, classify)
+        return router.fit(**self._arguments(tables, X=tables.features, y=target)), tables
+
+    def _routed_model(self, training: Training, reference: Any, classify: bool) -> RoutedModel:
+        kind = RoutedClassifier if classify else RoutedRegressor
+        return kind(reference, surrogate=training.surrogate or "auto", **self._params())
 
     def _fit_log(self, log: Log) -> tuple[BaseRouter, _Tables]:
         if log.safe is not None:

@@ -58,15 +58,15 @@ class Training:
 
     Args:
         target: The column to predict. Without it, agreement with the reference is certified.
-        reference: A column with your own model's predictions. Without it, a large random forest is
-            trained.
+        reference: Your own model: its LightGBM, XGBoost, CatBoost or compiled .gw file, or a column
+            with its predictions. Without it, a large random forest is trained.
         task: What the target holds. Text and two-valued targets are classes unless you say
             otherwise.
-        surrogate: The cheap model: boosted for tables if left out, or a tree that a person can
-            read.
+        surrogate: The cheap model. If left out, it is the cheapest that can keep the promise. A
+            tree is one that a person can read.
     """
 
     target: str | None = None
     reference: str | None = None
     task: Literal["regression", "classification"] | None = None
-    surrogate: Literal["boosted", "tree", "linear", "kernel", "cart"] | None = None
+    surrogate: Literal["early_exit", "boosted", "tree", "linear", "kernel", "cart"] | None = None

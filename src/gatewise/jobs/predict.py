@@ -30,6 +30,7 @@ class PredictJob:
     ids: tuple[str, ...] = ()
     options: TableOptions | None = None
     embedding: Path | None = None
+    probabilities: bool = False
 
     def frames(self, policy: Policy, data: Path) -> Iterator[pl.DataFrame]:
         """Yield the output for one file, a batch at a time."""
@@ -42,7 +43,10 @@ class PredictJob:
         again = [name for name in ids if features.get(name, "text") != "text"]
         typed, ahead = read(dict.fromkeys(again, "text")) if again else iter(()), pl.DataFrame()
         for batch in read(ids | features):
-            decided = _decide(policy, batch.select(list(features)))
+            X = batch.select(list(features))
+            decided = _decide(policy, X)
+            if self.probabilities:
+                decided = decided.hstack(_probabilities(policy, X))
             if again:
                 while not ahead.width or len(ahead) < len(batch):
                     ahead = ahead.vstack(next(typed))
@@ -134,7 +138,16 @@ def _decide(policy: Policy, X: pl.DataFrame) -> pl.DataFrame:
         targets = {"": values} if values.ndim == 1 else {f"_{j}": v for j, v in enumerate(values.T)}
         for suffix, answers in targets.items():
             columns.append(pl.Series(f"prediction{suffix}", answers).set(unanswered, None))
+    if not policy.routes:
+        return pl.DataFrame(columns)
     if len(policy.models) > 2:
         columns.append(pl.Series("model", made.model.tolist(), pl.String))
     scores = pl.Series("score", made.score, nan_to_null=True)
     return pl.DataFrame([*columns, pl.Series("routed", made.routed), scores])
+
+
+def _probabilities(policy: Policy, X: pl.DataFrame) -> pl.DataFrame:
+    if not policy.task.classifies or policy.task.n_targets > 1 or not policy.reference.is_at_hand:
+        raise InputError("`probabilities` takes a classifier of one target that holds its models.")
+    names = [f"probability_{label}" for label in policy.task.classes]
+    return pl.DataFrame(policy.predict_proba(X), names, orient="row")

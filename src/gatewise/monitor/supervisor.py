@@ -141,7 +141,7 @@ class Supervisor:
         """
         policy = self.policy
         table = policy.schema.select(policy.complete(X))
-        drawn = self.rng.random(len(table)) < self.settings.audit_rate
+        drawn = self.rng.random(len(table)) < (self.settings.audit_rate if policy.routes else 0)
         decisions, audits = decide_and_audit(
             policy, self.grader, table, drawn, answer=answer, fallback=self.alarm
         )

@@ -187,7 +187,7 @@ class RoutedModel(BaseRouter):
 
     def _reader(self, task: Task) -> SampleReader:
         column = self.reference if isinstance(self.reference, str) else None
-        return SampleReader(task, PAIR, PAIR, "y", column, self.repeats, self.text)
+        return SampleReader(task, PAIR, PAIR, "y", column, self.repeats, self.text, self.reference)
 
     def _train(self, training: Training) -> Trained:
         sample, _, task, rng, report = training

@@ -8,7 +8,8 @@ import numpy as np
 from gatewise.core.classes import sum_tolerance
 from gatewise.core.errors import InputError, InputTypeError
 from gatewise.core.labels import LabelIndex, join_targets
-from gatewise.runtime.features.schema import Rows
+from gatewise.runtime.features.frames import positions_by_name
+from gatewise.runtime.features.schema import Rows, Schema
 from gatewise.runtime.networks import as_numpy, is_network, run_network
 from gatewise.runtime.predictors import Predictor, PredictorState, Role
 from gatewise.runtime.programs.links import apply_link
@@ -52,6 +53,10 @@ class External(Predictor):
         are_logits = self.classes_ is not None and (self._reads_as_logits or self.schema.is_opaque)
         return apply_link("softmax", outputs) if are_logits and outputs.size else outputs
 
+    def output(self, rows: Rows) -> Array:
+        """Return what its `predict_proba` gives, or else its `predict`, as it comes."""
+        return self._invoke(rows, "predict_proba" if self._has_predict_proba else "predict")
+
     def probe(self, probes: Rows) -> tuple[Floats, Ints | None]:
         """Return its outputs on the probe rows, and the classes that it then answers."""
         answers, outputs = self.run(probes)
@@ -71,14 +76,9 @@ class External(Predictor):
 
     def inputs(self) -> list[int]:
         """Return the positions of the schema's columns that the estimator was trained on."""
-        ours, theirs = self.schema.names, _feature_names(self.estimator)
-        if self.takes_matrix or self.schema.container == "numpy" or not theirs:
-            return list(range(len(ours)))
-        position = {name.replace(" ", "_"): j for j, name in enumerate(ours)}  # as LightGBM writes
-        position |= {name: j for j, name in enumerate(ours)}
-        if missing := [name for name in theirs if name not in position]:
-            raise InputError(f"X lacks the column {missing[0]!r}, which the {self.role} reads.")
-        return [position[name] for name in theirs]
+        if self.takes_matrix:
+            return list(range(len(self.schema.columns)))
+        return input_positions(self.estimator, self.schema)
 
     @property
     def _has_predict_proba(self) -> bool:
@@ -88,20 +88,20 @@ class External(Predictor):
     def _reads_as_logits(self) -> bool:
         return bool(self.gives_logits) and not self._has_predict_proba
 
+    def _invoke(self, rows: Rows, method: str) -> Array:
+        model = self.estimator
+        X = self._matrix(rows) if self.takes_matrix else rows.as_given(self.inputs())
+        if method == "predict" and hasattr(model, "inplace_predict"):
+            method = "inplace_predict"  # XGBoost's Booster.predict takes no tables
+        if is_network(model) and not hasattr(model, method):
+            return run_network(model, X)
+        return as_numpy(getattr(model, method, model)(X))
+
     def _call(self, rows: Rows, method: str) -> Array:
         if not len(rows):
             shape = (0, self.n_targets) if self.n_targets > 1 else (0,)
             return np.empty(shape, np.float64 if self.classes_ is None else self.classes_.dtype)
-        X, model = (
-            self._matrix(rows) if self.takes_matrix else rows.as_given(self.inputs()),
-            self.estimator,
-        )
-        if method == "predict" and hasattr(model, "inplace_predict"):
-            method = "inplace_predict"  # XGBoost's Booster.predict takes no tables
-        if is_network(model) and not hasattr(model, method):
-            result = run_network(model, X)
-        else:
-            result = as_numpy(getattr(model, method, model)(X))
+        result = self._invoke(rows, method)
         if result.shape[1:] == (1,) and method != "predict_proba":
             result = result[:, 0]
         has_scores = self.classes_ is not None and self.n_targets == 1 and result.ndim == 2
@@ -162,11 +162,22 @@ def _is_booster(model: object) -> bool:
     return type(model).__name__ == "Booster"
 
 
-def _feature_names(estimator: Any) -> list[str]:
+def input_positions(estimator: Any, schema: Schema) -> list[int]:
+    """Find a model's columns in the schema: by name if both have names, and else take them all."""
+    theirs, position = feature_names(estimator), positions_by_name(schema.names)
+    if schema.container == "numpy" or not theirs:
+        return list(range(len(schema.columns)))
+    if missing := [name for name in theirs if name not in position]:
+        raise InputError(f"X lacks the column {missing[0]!r}, which the model reads.")
+    return [position[name] for name in theirs]
+
+
+def feature_names(estimator: Any) -> list[str]:
     """Return the column names that a model remembers, if it was trained on a frame."""
-    names = getattr(estimator, "feature_names_in_", None)
+    names = getattr(estimator, "feature_names_in_", getattr(estimator, "feature_names_", None))
     if _is_booster(estimator):
         is_lightgbm = hasattr(estimator, "feature_name")
         names = estimator.feature_name() if is_lightgbm else estimator.feature_names
     found = [] if names is None else [str(name) for name in names]
-    return [] if found == [f"Column_{j}" for j in range(len(found))] else found
+    prefix = "" if hasattr(estimator, "feature_names_") else "Column_"  # CatBoost's, LightGBM's
+    return [] if found == [f"{prefix}{j}" for j in range(len(found))] else found

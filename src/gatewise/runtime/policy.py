@@ -91,13 +91,14 @@ class Policy:
 
     def route(self, X: Any) -> Bools:
         """Return True for each row that a cheap model may answer."""
-        return self._in_chunks(X, lambda rows: self._decide(rows, False, False)[1])
+        return self._in_chunks(X, self._route)
 
     def predict(self, X: Any) -> Array:
         """Return each row's answer, from whichever model gives it."""
-        return self.task.as_given(
-            self._in_chunks(X, lambda rows: self._decide(rows, True, True)[0])
-        )
+        if not self.certificate.certified:
+            return self.task.as_given(self._in_chunks(X, self.reference.answers))
+        answers = self._in_chunks(X, lambda rows: self._decide(rows, True, True)[0])
+        return self.task.as_given(answers)
 
     def predict_proba(self, X: Any) -> Any:
         """Return (rows, classes) from whichever model answers each row, or one for each target."""
@@ -171,7 +172,7 @@ class Policy:
     def describe(self) -> str:
         """Return the models, the features and the certificate in a few lines."""
         lines = [f"{name}: {text}" for name, text in self.facts().items()]
-        return "\n".join([*lines, self.certificate.describe()])
+        return "\n".join([*lines, self.certificate.describe()] if self.routes else lines)
 
     def facts(self) -> dict[str, str]:
         """Say what the policy is made of."""
@@ -201,6 +202,11 @@ class Policy:
             replace(s, model=models[s.model.name], gate=change(s.gate)) for s in self.stages
         )
         return replace(self, models=tuple(models.values()), stages=stages)
+
+    @property
+    def routes(self) -> bool:
+        """False for a compiled model alone, which has no cheap model and promises nothing."""
+        return len(self.models) > 1
 
     @cached_property
     def reference(self) -> Predictor:
@@ -262,6 +268,11 @@ class Policy:
             candidate[waiting] = self._positions[index]
         return scores, candidate, None
 
+    def _route(self, rows: Rows) -> Bools:
+        if not self.certificate.certified:
+            return np.zeros(len(rows), bool)
+        return self._decide(rows, False, False)[1]
+
     def _decide(
         self, rows: Rows, answer: bool, escalate: bool
     ) -> tuple[Any, Bools, Floats, Ints | int]:
@@ -295,7 +306,7 @@ class Policy:
         return scores, scores >= cutoffs[group]
 
     def _probabilities(self, rows: Rows) -> Floats:
-        routed, classes = self._decide(rows, False, False)[1], LabelIndex(self.task.classes)
+        routed, classes = self._route(rows), LabelIndex(self.task.classes)
         result = np.zeros((len(rows), len(classes)))
         for predictor, taken in ((self.predictor(0), routed), (self.reference, ~routed)):
             if taken.any() and predictor.classes_ is not None:
@@ -305,8 +316,7 @@ class Policy:
         return result
 
     def _in_chunks(self, X: Any, work: Callable[[Rows], Array]) -> Array:
-        parts = [*map(work, self.chunks(X))]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return self.schema.map(self.complete(X), work)
 
     @cached_property
     def name_array(self) -> Array:
@@ -327,6 +337,8 @@ class Policy:
 def as_policy(model: object) -> Policy:
     """Return the policy of a fitted router, or a policy as it is."""
     if isinstance(model, Policy):
+        if not model.routes:
+            raise InputError("This compiled model routes nothing, and so has no certificate.")
         return model
     if not hasattr(type(model), "policy_"):
         raise InputTypeError(

@@ -69,14 +69,14 @@ class Predictor(ABC):
 
     def predict(self, X: Any) -> Array:
         """Return a value or a class for each row."""
-        answers = np.concatenate([self.answers(rows) for rows in self.schema.chunks(X)])
+        answers = self.schema.map(X, self.answers)
         return answers if self.classes_ is None else split_targets(answers, self.n_targets)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return (rows, classes), in the order of `classes_`."""
         if self.classes_ is None:
             raise InputError(f"The {self.role} is a regressor, and has no probabilities.")
-        return np.concatenate([self.probabilities(rows) for rows in self.schema.chunks(X)])
+        return self.schema.map(X, self.probabilities)
 
     def answers(self, rows: Rows) -> Array:
         return self.run(rows)[0]
@@ -114,6 +114,7 @@ class Compiled(Predictor):
     """A model that the runtime executes and stores.
 
     Attributes:
+        takes_missing: If False, only the columns that the schema marks as having gaps may be NaN.
         cut: The log-odds above which a classifier of two classes answers the second.
         temperature: Divides the logarithms of the probabilities, to bring them to the reference's.
         bounds: (2, targets): the lowest and highest answers that it may give.
@@ -127,7 +128,8 @@ class Compiled(Predictor):
     bounds: Floats | None = None
 
     def __post_init__(self) -> None:
-        n_outputs = 2 if self.program.link == "sigmoid" else self.program.n_outputs
+        binary = self.program.link == "sigmoid" and self.classes_ is not None
+        n_outputs = 2 if binary else self.program.n_outputs
         wanted = self.n_targets if self.classes_ is None else len(self.classes_)
         if n_outputs != wanted or (self.bounds is not None and self.bounds.shape != (2, wanted)):
             raise ValueError(f"The {self.role} has {n_outputs} outputs, which do not fit its task.")
@@ -143,11 +145,12 @@ class Compiled(Predictor):
     def features(self, rows: Rows) -> Floats:
         """Return the (rows, `n_features`) that the program reads."""
         matrix = self._matrix(rows) if self.text is None else self.text.extend(rows)
-        if not self.takes_missing and (gaps := np.isnan(matrix).any(axis=0)).any():
-            raise InputError(
-                f"The {self.role} cannot take missing values, and column "
-                f"{self.schema.names[gaps.argmax()]!r} has one."
-            )
+        if not self.takes_missing and (gaps := np.isnan(matrix)).any():
+            for position in np.flatnonzero(gaps.any(axis=0) & ~self.schema.gaps):
+                raise InputError(
+                    f"The {self.role} cannot take missing values, and column "
+                    f"{self.schema.names[position]!r} has one."
+                )
         return matrix
 
     def run(self, rows: Rows) -> tuple[Array, Floats]:
@@ -157,14 +160,14 @@ class Compiled(Predictor):
     def answers_from(self, raw: Floats) -> Array:
         """Turn the program's raw output into values or classes."""
         if self.classes_ is None:
-            values = apply_link(self.program.link, raw)
+            values = apply_link(self.program.link, raw)  # a bare booster answers in probabilities
             bounds = self.bounds
             # One row is usually inside, and checking is several times as quick as clipping.
             if bounds is not None and not (
                 values.size == 1 and bounds.item(0) <= values.item() <= bounds.item(1)
             ):
                 values = np.minimum(np.maximum(values, bounds[0]), bounds[1])
-            return values if self.n_targets > 1 else values[:, 0]
+            return values if self.n_targets > 1 else values[:, -1]
         best = raw[:, 0] > self.cut if self.program.link == "sigmoid" else raw.argmax(axis=1)
         return self.classes_.take(best)
 
@@ -225,11 +228,18 @@ def restore(state: PredictorState, role: Role, schema: Schema) -> Predictor:
 
 
 def agree(first: Floats, second: Floats) -> bool:
-    """Compare two models' outputs, allowing for sums in float32."""
+    """Compare two models' outputs value by value, allowing for sums in float32.
+
+    The allowance follows the usual distance between values, which a heavy tail does not widen.
+    """
+    if first.shape != second.shape:
+        return False
     finite = second[np.isfinite(second)]
-    spread = np.ptp(finite) if finite.size else 0.0
-    same_shape = first.shape == second.shape
-    return same_shape and np.allclose(first, second, 1e-11, 1e-4 * spread, equal_nan=True)
+    distances = np.abs(finite - np.median(finite)) if finite.size else np.zeros(1)
+    with np.errstate(over="ignore"):
+        is_float32 = any(np.array_equal(x, x.astype(np.float32), True) for x in (first, second))
+    absolute = 1e-4 * np.median(distances) + 1e-9 * distances.max()
+    return np.allclose(first, second, 1e-5 if is_float32 else 1e-11, absolute, equal_nan=True)
 
 
 def tempered(proba: Floats, temperature: float) -> Floats:

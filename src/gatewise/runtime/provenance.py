@@ -8,7 +8,7 @@ from gatewise.core.checks import check_choice, check_rate
 from gatewise.runtime.predictors import PredictorState
 from gatewise.stats.arrays import Floats, Ints
 
-Estimator = Literal["Router", "Ladder", "RoutedRegressor", "RoutedClassifier"]
+Estimator = Literal["Router", "Ladder", "RoutedRegressor", "RoutedClassifier", "CompiledModel"]
 REPEATS = ("auto", "distinct", "traffic")
 
 
@@ -88,5 +88,6 @@ class Provenance(msgspec.Struct, frozen=True, eq=False):
     direct: PredictorState | None = None
 
     def __post_init__(self) -> None:
-        check_rate("delta", self.params["delta"])
-        check_choice("repeats", self.params["repeats"], REPEATS)
+        if self.estimator != "CompiledModel":
+            check_rate("delta", self.params["delta"])
+            check_choice("repeats", self.params["repeats"], REPEATS)

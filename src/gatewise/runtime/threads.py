@@ -6,6 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
+import numpy as np
+
+from gatewise.stats.arrays import Floats
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
@@ -23,6 +26,21 @@ def for_blocks(work: Callable[[slice], object], n_rows: int, block: int) -> None
         return
     with ThreadPoolExecutor(min(THREADS, len(blocks))) as pool:
         list(pool.map(work, blocks))
+
+
+def in_blocks(run: Callable[..., None], block: int, matrix: Floats, *results: Floats) -> None:
+    """Call a kernel with each block of the matrix and of the results, on all cores.
+
+    Blocks are made contiguous, so that the kernel is compiled for one kind of array.
+    """
+
+    def run_block(rows: slice) -> None:
+        run(np.ascontiguousarray(matrix[rows], np.float64), *(part[rows] for part in results))
+
+    if len(matrix) <= block:
+        run(np.ascontiguousarray(matrix, np.float64), *results)
+    else:
+        for_blocks(run_block, len(matrix), block)
 
 
 def block_size(n_rows: int, n_features: int, steps: int) -> int:

@@ -44,7 +44,7 @@ class ServedPolicy(ServedFile):
 
     @property
     def statement(self) -> str:
-        return self.policy.certificate.describe()
+        return (self.policy.certificate if self.policy.routes else self.policy).describe()
 
     @property
     def takes_prompts(self) -> bool:

@@ -18,6 +18,7 @@ from gatewise.runtime.policy import Policy
 from gatewise.runtime.provenance import RowHashes
 from gatewise.stats.arrays import Array, Bools
 from gatewise.training import leakage
+from gatewise.training.importing.inputs import widened
 from gatewise.training.samples import Sample
 
 RECALIBRATION_SHARE = 0.2
@@ -62,7 +63,7 @@ class SampleReader:
         models: The names of all models. A table of quality must have those that are `needed`.
         y_name: What the user calls the outcomes.
         answers_column: The column of X, if any, that holds the reference's answers.
-        repeats, text: The estimator's arguments.
+        repeats, text, reference: The estimator's arguments.
     """
 
     task: Task
@@ -72,6 +73,7 @@ class SampleReader:
     answers_column: str | None = None
     repeats: str = "auto"
     text: str | Sequence[str] | None = None
+    reference: Any = None
 
     @classmethod
     def of(cls, policy: Policy, y_name: str = "y") -> Self:
@@ -102,7 +104,8 @@ class SampleReader:
         # Even the schema is a choice, so it is made again from the training rows alone.
         first = everything.rows.schema
         text = [first.names[position] for position in first.text_positions]
-        schema = Schema.infer(training.rows.table, text, flat)
+        table = training.rows.table
+        schema = widened(Schema.infer(table, text, flat), table, self.reference)
         encoded = schema.read(everything.rows.table)
         hashes = leakage.fingerprint(encoded)
         training = _encoded_as(training, encoded)

@@ -11,6 +11,7 @@ import msgspec
 import narwhals as nw
 import numpy as np
 
+from gatewise.core.checks import listed
 from gatewise.core.errors import InputError, InputTypeError
 from gatewise.core.labels import LabelIndex, as_label, is_missing
 from gatewise.stats.arrays import Array, Floats, Label
@@ -26,8 +27,9 @@ _FILLER = (
 class Column(msgspec.Struct, frozen=True, dict=True):
     """Numbers stay as they are, a date becomes seconds since 1970, and a category its position in
     `levels`. Text becomes log(1 + its length); models that read more of it do so themselves. A
-    missing value or an unknown category becomes NaN. If training showed −inf or inf, as logs of
-    confidences do, they become the `limits`.
+    missing value becomes NaN. So does an `unknown` category, unless it is "refused", or kept
+    "apart" as inf. If training showed −inf or inf, as logs of confidences do, they become the
+    `limits`.
 
     `gaps` says that training rows showed such values, or a category so rare that others like it are
     to be expected. `dtype` is the user's own type, for rebuilding rows as their models expect them.
@@ -39,6 +41,7 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     levels: tuple[Label, ...] = ()
     dtype: Literal["float64", "float32", "int64", "bool", "object", "category"] = "float64"
     limits: tuple[float, float] | None = None
+    unknown: Literal["missing", "apart", "refused"] = "missing"
 
     @cached_property
     def codes(self) -> LabelIndex:
@@ -64,14 +67,14 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         return np.nan_to_num(numbers, nan=np.nan, neginf=self.limits[0], posinf=self.limits[1])
 
     def decode(self, encoded: Floats) -> Array:
-        """Turn numbers back into values. A missing category is None, and text is made up."""
+        """Turn numbers back into values. A category without a code is None, and text is made up."""
         missing = np.isnan(encoded)
         if self.kind == "text":
             lengths = np.expm1(np.nan_to_num(encoded)).round().clip(0, 2000).astype(int)
             return np.array([(_FILLER * 9)[n % 200 :][:n] for n in lengths], dtype=object)
         if self.kind == "category":
             levels = np.array([*self.levels, None], dtype=object)
-            return np.asarray(levels[np.where(missing, -1, encoded).astype(int)])
+            return np.asarray(levels[np.where(np.isfinite(encoded), encoded, -1).astype(int)])
         if self.kind == "date":
             return (encoded * 1e6).round().astype("datetime64[us]")
         whole = self.dtype in ("int64", "bool")
@@ -99,8 +102,17 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         return self._look_up(as_list(values))
 
     def _look_up(self, values: list[Any]) -> Floats:
-        codes = self.codes.positions(values)
-        return np.where(codes < 0, np.nan, codes)
+        positions = self.codes.positions(values)
+        codes = np.where(positions < 0, np.nan, positions)
+        for row in () if self.unknown == "missing" else np.flatnonzero(positions < 0):
+            if not is_missing(values[row]):
+                if self.unknown == "refused":
+                    raise InputError(
+                        f"Column {self.name!r} holds {values[row]!r}, and the model's encoder "
+                        f"takes only {listed(self.levels)}."
+                    )
+                codes[row] = np.inf
+        return codes
 
 
 def is_prose(values: Any) -> bool:
@@ -129,9 +141,9 @@ def infer_column(name: str, values: Any, is_text: bool) -> Column:
 
     declared = dtype is not None and dtype in (nw.Categorical, nw.Enum)
     numeric = np.asarray(values[:0]).dtype.kind in "biuf" and not declared
-    cells = [] if numeric else as_list(values)
+    cells = [] if numeric or declared else as_list(values)
     if declared or any(isinstance(cell, str) for cell in cells):
-        return _infer_category(name, values, cells, declared)
+        return infer_category(name, values, declared)
     if any(isinstance(cell, date) for cell in cells):
         return Column(name, "date", any(map(is_missing, cells)))
 
@@ -145,14 +157,15 @@ def infer_column(name: str, values: Any, is_text: bool) -> Column:
     return Column(name, "number", gaps, (), "float32" if own == np.float32 else stored, limits)
 
 
-def _infer_category(name: str, values: Any, cells: list[Any], declared: bool) -> Column:
-    counts = Counter(as_label(cell) for cell in cells if not is_missing(cell))
+def infer_category(name: str, values: Any, declared: bool = False) -> Column:
+    """Describe a column as categories. They are `declared` if its type says so."""
+    counts = Counter(as_label(cell) for cell in as_list(values) if not is_missing(cell))
     # A column of ids says nothing about new rows, and its values do not belong in a stored model.
     of_ids = len(counts) > max(20, 0.9 * counts.total())
     levels = sorted((level for level, count in counts.items() if count > of_ids), key=str)
     if declared and nw.dependencies.is_pandas_series(values):
         levels = [as_label(level) for level in values.cat.categories.tolist()]
-    gaps = counts.total() < len(cells) or 1 in counts.values()
+    gaps = counts.total() < len(values) or 1 in counts.values()
     return Column(name, "category", gaps, tuple(levels), "category" if declared else "object")
 
 

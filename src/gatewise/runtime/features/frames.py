@@ -98,15 +98,21 @@ def take_column(table: Table, position: int) -> Any:
 def locate(table: Table, wanted: Sequence[str]) -> list[int]:
     """Return the positions of the `wanted` columns of a frame."""
     names = column_names(table) or []
-    position = {name: index for index, name in enumerate(names)}
+    position = positions_by_name(names)
     if missing := [name for name in wanted if name not in position]:
         found = f"Its columns are {listed(names, 20)}." if names else "Pass a data frame."
         raise InputError(
             f"X lacks the column{'s' * (len(missing) > 1)} {listed(missing, 20)}. {found}"
         )
-    if len(position) < len(names) and (twice := [n for n in wanted if names.count(n) > 1]):
+    if len(set(names)) < len(names) and (twice := [n for n in wanted if names.count(n) > 1]):
         raise InputError(f"X has more than one column called {twice[0]!r}.")
     return [position[name] for name in wanted]
+
+
+def positions_by_name(names: Sequence[str]) -> dict[str, int]:
+    """A name is also found as LightGBM writes it, with an underscore for each space."""
+    exact = {name: index for index, name in enumerate(names)}
+    return {name.replace(" ", "_"): index for name, index in exact.items()} | exact
 
 
 def with_zeros(X: Any, names: Collection[str]) -> Table:

@@ -1,6 +1,6 @@
 """The feature schema, which turns users' tables into the matrix that compiled models read."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -24,11 +24,13 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     """The columns of the training table. Frames are matched by name and arrays by position.
 
     `flat` says that the table came as a plain sequence of texts. Opaque rows have no columns.
+    With `takes_codes`, an array of numbers gives each category as its position among the levels.
     """
 
     columns: tuple[Column, ...]
     container: Literal["numpy", "pandas", "polars", "opaque"]
     flat: bool = False
+    takes_codes: bool = False
 
     @classmethod
     def infer(
@@ -129,6 +131,8 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
                 return np.array(
                     array, np.float64, order="C", copy=not array.flags.writeable or None
                 )
+        elif self.takes_codes and isinstance(table, np.ndarray) and table.dtype.kind in "biuf":
+            return self._checked_codes(np.array(table, np.float64, order="C"))
         matrix = np.empty(table.shape)
         for position, (column, values) in enumerate(zip(self.columns, _series(table), strict=True)):
             matrix[:, position] = column.encode(values)
@@ -156,6 +160,22 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         starts = range(0, len(table), size)
         parts = (frames.take_rows(table, slice(start, start + size)) for start in starts)
         return (Rows(self, self.encode(part), part) for part in parts)
+
+    def map(self, X: Any, work: Callable[["Rows"], Array]) -> Array:
+        """Return the results of `work` on each of the `chunks`, joined."""
+        parts = [*map(work, self.chunks(X))]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _checked_codes(self, matrix: Floats) -> Floats:
+        for column, codes in zip(self.columns, matrix.T, strict=True):
+            if column.kind == "category":
+                wrong = codes[(codes < 0) | (codes >= len(column.levels)) | (codes % 1 > 0)]
+                if len(wrong):
+                    raise InputError(
+                        f"In an array of numbers, column {column.name!r} must hold NaN or a place "
+                        f"among its categories ({listed(column.levels)}); got {wrong[0]:g}."
+                    )
+        return matrix
 
 
 @dataclass(slots=True)

@@ -9,8 +9,8 @@ from gatewise.runtime.programs.choice import Chooser
 from gatewise.runtime.programs.descent import Packed, make_keys, set_keys, sum_keyed
 from gatewise.runtime.programs.masks import BLOCK, MaskPlan, empty_masks, fill_masks
 from gatewise.runtime.programs.sweep import Layout, sum_block
-from gatewise.runtime.programs.trees import Trees, in_blocks
-from gatewise.runtime.threads import block_size
+from gatewise.runtime.programs.trees import Trees
+from gatewise.runtime.threads import block_size, in_blocks
 from gatewise.stats.arrays import Bools, Floats
 
 N_CUES = 3

@@ -1,6 +1,5 @@
 """An ensemble of decision trees, in one form for every library that can train one."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 
 import msgspec
@@ -9,7 +8,7 @@ import numpy as np
 from gatewise.runtime.programs import descent, sweep
 from gatewise.runtime.programs.choice import Chooser
 from gatewise.runtime.programs.links import Link
-from gatewise.runtime.threads import block_size, for_blocks
+from gatewise.runtime.threads import block_size, in_blocks
 from gatewise.stats.arrays import Bools, Floats, Ints32
 
 MOST_STEPS = 20_000_000
@@ -107,21 +106,6 @@ class Trees(msgspec.Struct, frozen=True, eq=False, dict=True, tag=True):
             run = partial(descent.sum_trees, self.packed)
             in_blocks(run, block_size(n_rows, n_features, self.steps), matrix, raw)
         return raw
-
-
-def in_blocks(run: Callable[..., None], block: int, matrix: Floats, *results: Floats) -> None:
-    """Call a kernel with each block of the matrix and of the results, on all cores.
-
-    Blocks are made contiguous, so that the kernel is compiled for one kind of array.
-    """
-
-    def run_block(rows: slice) -> None:
-        run(np.ascontiguousarray(matrix[rows], np.float64), *(part[rows] for part in results))
-
-    if len(matrix) <= block:
-        run(np.ascontiguousarray(matrix, np.float64), *results)
-    else:
-        for_blocks(run_block, len(matrix), block)
 
 
 def _within(indices: Ints32, low: int, end: int) -> bool:

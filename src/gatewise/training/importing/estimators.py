@@ -16,9 +16,12 @@ from sklearn.utils.validation import has_fit_parameter
 
 from gatewise.core.errors import InputError
 from gatewise.core.task import Task
+from gatewise.runtime.compiled_model import CompiledModel
 from gatewise.runtime.external import External, check_callable
 from gatewise.runtime.features.schema import Rows
-from gatewise.runtime.predictors import Compiled, Predictor, Role, agree
+from gatewise.runtime.predictors import Compiled, Predictor, Role
+from gatewise.runtime.programs.linear import Linear
+from gatewise.runtime.programs.trees import Trees
 from gatewise.runtime.threads import THREADS
 from gatewise.stats.arrays import Array, Floats
 from gatewise.training.fitting.linear import observed
@@ -28,10 +31,17 @@ from gatewise.training.importing.inspection import (
     prepares_its_input,
     unfrozen,
 )
-from gatewise.training.importing.programs import import_model, is_tree_model, plain_columns, rewire
-
-# The last three come from library versions whose insides differ from what the readers expect.
-_UNREADABLE = (NotImplementedError, ValueError, AssertionError, AttributeError, KeyError)
+from gatewise.training.importing.parity import gives_same_output
+from gatewise.training.importing.programs import (
+    UNREADABLE,
+    gives_margins,
+    import_model,
+    is_tree_model,
+    margin_cut,
+    plain_columns,
+    rewire,
+    with_probabilities,
+)
 
 
 def default_forest(n_rows: int, n_features: int, n_classes: int | None) -> Any:
@@ -99,8 +109,9 @@ def import_estimator(
     local = is_sklearn(estimator) and is_local(estimator)
     on_arrays = local and rows.schema.numeric and not hasattr(estimator, "feature_names_in_")
     source = _wrap(estimator, role, rows, classes, n_targets, takes_matrix=on_arrays)
-    if is_tree_model(estimator):
-        source.answers(rows[:1])  # shows a missing column, and tells a booster's number of classes
+    if is_tree_model(estimator) or isinstance(estimator, CompiledModel):
+        # This shows a missing column, and tells a booster's classes and what its scores are.
+        source.answers(rows[:: len(rows) // 500 + 1])
     model = _compiled_if_possible(source, rows)
     if local and model is source:  # so that refitting the user's own cannot change what we certify
         source.estimator = copy.deepcopy(estimator)
@@ -131,44 +142,70 @@ def _wrap(
         classes_=classes,
         estimator=estimator,
         n_targets=n_targets,
+        gives_logits=gives_margins(estimator) or None,
         **more,
     )
 
 
 def _compiled_if_possible(source: External, rows: Rows) -> Predictor:
     try:
-        compiled = _compile(source)
-        return compiled if _behaves_alike(compiled, source, rows) else source
-    except _UNREADABLE:
+        if source.schema.is_opaque or (source.n_targets > 1 and source.classes_ is not None):
+            return source
+        if isinstance(source.estimator, CompiledModel):
+            return _taken_over(source)
+        return _compile(source, rows)
+    except UNREADABLE:
         return source
 
 
-def _compile(source: External) -> Compiled:
-    schema, inputs = source.schema, source.inputs()
-    columns = [schema.columns[position] for position in inputs]
+def _compile(source: External, rows: Rows) -> Compiled:
+    model, inputs = source.estimator, source.inputs()
+    columns = [source.schema.columns[position] for position in inputs]
     if source.takes_matrix:
         columns = plain_columns(len(inputs))
-    if schema.is_opaque or (source.n_targets > 1 and source.classes_ is not None):
-        raise NotImplementedError("opaque rows, or several targets of classes")
     if any(column.limits or column.kind == "text" for column in columns):
         raise NotImplementedError("a model that reads what the matrix does not hold")
-    program = rewire(import_model(source.estimator, columns), inputs, len(schema.columns))
+    program = rewire(import_model(model, columns), inputs, len(source.schema.columns))
+    takes_missing, cut = _check_parity(program, source, rows), 0.0
+    if source.gives_logits and source.classes_ is not None:
+        program, cut = with_probabilities(program), margin_cut(model)
     description = f"{source.description}, {program.describe()}"
-    return Compiled(**source.common(description=description), program=program)
+    own = {"program": program, "takes_missing": takes_missing, "cut": cut}
+    return Compiled(**source.common(description=description, **own))
 
 
-def _behaves_alike(compiled: Compiled, source: External, rows: Rows) -> bool:
-    """Libraries have settings that change what a tree means, so compare, on awkward values too.
+def _taken_over(source: External) -> Compiled:
+    """Let the program of a `CompiledModel` read our matrix, if that has the same codes."""
+    theirs, inputs = source.estimator.to_policy().reference, source.inputs()
+    for position, wanted in zip(inputs, theirs.schema.columns, strict=True):
+        ours = source.schema.columns[position]
+        same_codes = ours.levels[: len(wanted.levels)] == wanted.levels and ours.unknown == "apart"
+        if ours.kind != wanted.kind or ours.limits or (ours.kind == "category" and not same_codes):
+            raise NotImplementedError("a column that is encoded in another way")
+    program = rewire(theirs.program, inputs, len(source.schema.columns))
+    if source.gives_logits and theirs.classes_ is None:
+        program = with_probabilities(program)
+    own = {"program": program, "takes_missing": theirs.takes_missing, "cut": theirs.cut}
+    return Compiled(**source.common(description=theirs.description, **own))
 
-    If the source refuses missing values, the compiled model is made to refuse them as well.
+
+def _check_parity(program: Trees | Linear, source: External, rows: Rows) -> bool:
+    """Compare with the library, in case a new version of it means something else by its settings.
+
+    Return whether it takes missing values.
     """
     real = rows.matrix[:: len(rows) // 128 + 1]
     hit = np.random.default_rng(0).random(real.shape) < 0.2
-    plain = Rows(rows.schema, np.vstack([real, np.where(hit, 0.0, real)]))
-    gapped = Rows(rows.schema, np.vstack([plain.matrix, np.where(hit, np.nan, real)]))
+    plain = np.vstack([real, np.where(hit, 0.0, real)])
+    matrix = np.vstack([plain, np.where(hit, np.nan, real)])
     with warnings.catch_warnings(action="ignore"):
         try:
-            trial, expected = gapped, source.probabilities(gapped)
+            expected = source.output(Rows(rows.schema, matrix))
         except ValueError:
-            trial, expected, compiled.takes_missing = plain, source.probabilities(plain), False
-    return agree(compiled.probabilities(trial), expected)
+            matrix, expected = plain, source.output(Rows(rows.schema, plain))
+    takes_missing = matrix is not plain
+    if source.fill is not None:
+        matrix = np.where(np.isnan(matrix), source.fill, matrix)
+    if not gives_same_output(source.estimator, program, matrix, expected):
+        raise NotImplementedError("outputs that differ from the library's")
+    return takes_missing

@@ -15,8 +15,11 @@ from gatewise.runtime.programs.trees import Trees
 from gatewise.stats.arrays import Array, Floats
 from gatewise.training.importing.drafts import Draft, Rule
 
-UNKNOWN_CODE = -1.0
 _UNKNOWN_LEVEL = "\0unknown"
+
+
+class UnnamedCategories(NotImplementedError):
+    """The model does not say what its categories are, and example rows would."""
 
 
 def _same(values: Array) -> Array:
@@ -47,7 +50,7 @@ class Feature:
         labels = np.array([*column.levels, np.nan, _UNKNOWN_LEVEL], object)
 
         def decode(codes: Floats) -> Array:
-            return np.asarray(labels[np.nan_to_num(codes, nan=-2).astype(np.int64)])
+            return np.asarray(labels[np.nan_to_num(codes, nan=-2, posinf=-1).astype(np.int64)])
 
         return cls(column, position, decode, np.arange(len(labels) - 2.0), np.dtype(object))
 
@@ -78,6 +81,11 @@ class Feature:
                 raise NotImplementedError(f"categories of {self.column.name!r} that the rows lack")
         return replace(self.then(look_up, results.dtype), points=points)
 
+    def encoded_strictly(self, categories: Sequence[Any], results: Array) -> Self:
+        """Where an encoder has no answer, an unknown category goes the way of a missing value."""
+        of_missing = self.encoded(categories, results).function(np.array([np.nan]))
+        return self.encoded(categories, np.r_[results[:-1], of_missing])
+
     def as_codes(self, categories: Sequence[Any]) -> Self:
         """Return each category's position, and NaN for a missing or unknown one."""
         codes = [np.nan if is_missing(c) else code for code, c in enumerate(categories)]
@@ -98,9 +106,7 @@ def are_missing(values: Array) -> Array:
     return np.asarray(np.isnan(values))
 
 
-def fold(
-    draft: Draft, features: Sequence[Feature], n_columns: int, unknown_is_missing: bool
-) -> Trees:
+def fold(draft: Draft, features: Sequence[Feature], n_columns: int) -> Trees:
     """Return trees that read our matrix as the draft reads the features."""
     used = draft.trees.feature
     if len(features) != draft.trees.n_features:
@@ -112,7 +118,7 @@ def fold(
         if feature.holds_labels:
             raise NotImplementedError(f"the categories of {feature.column.name!r} read as numbers")
         if feature.points is not None:
-            draft.restate(splits, _tabulate(feature, feature.points, unknown_is_missing))
+            draft.restate(splits, _tabulate(feature, feature.points))
             continue
         (filled,) = feature.function(np.array([np.nan]))
         if not np.isnan(filled):
@@ -122,11 +128,9 @@ def fold(
     return msgspec.structs.replace(trees, feature=positions[trees.feature], n_features=n_columns)
 
 
-def _tabulate(feature: Feature, points: Floats, unknown_is_missing: bool) -> Callable[[Rule], Rule]:
+def _tabulate(feature: Feature, points: Floats) -> Callable[[Rule], Rule]:
     """Return what turns a rule on the feature into a rule on its column."""
-    of_codes = feature.column.kind == "category"
-    other = UNKNOWN_CODE if of_codes else np.inf
-    results = feature.function(np.r_[np.nan, other, points]).astype(np.float64)
+    results = feature.function(np.r_[np.nan, np.inf, points]).astype(np.float64)
 
     def on_numbers(rule: Rule) -> Rule:
         right = rule.goes_right(results)
@@ -136,16 +140,14 @@ def _tabulate(feature: Feature, points: Floats, unknown_is_missing: bool) -> Cal
 
     def on_codes(rule: Rule) -> Rule:
         right = rule.goes_right(results)
-        if not unknown_is_missing:
-            return Rule.of_bands(points - 0.5, right[1:], right[0])
-        if right[0] != right[1]:
+        if feature.column.unknown == "missing" and right[0] != right[1]:
             raise NotImplementedError(
                 f"a handle_unknown that parts unknown categories of {feature.column.name!r} from "
                 "missing ones"
             )
-        return Rule.of_bands(points[1:] - 0.5, right[2:] if len(points) else right[:1], right[0])
+        return Rule.of_bands(points + 0.5, np.r_[right[2:], right[1]], right[0])
 
-    return on_codes if of_codes else on_numbers
+    return on_codes if feature.column.kind == "category" else on_numbers
 
 
 def _largest_at_most(function: Callable[[Array], Array], edges: Floats) -> Floats:

@@ -11,19 +11,24 @@ import numpy as np
 from gatewise.runtime.programs.links import Link
 from gatewise.stats.arrays import Array
 from gatewise.training.importing.drafts import Draft, Rule
-from gatewise.training.importing.features import Feature
+from gatewise.training.importing.features import Feature, UnnamedCategories
 from gatewise.training.importing.nodes import Nodes, join, widen_float32
 
 Json = dict[str, Any]
 
-_CLASS_LOSSES = ("Logloss", "CrossEntropy", "Focal", "MultiClass")
+CLASS_LOSSES = ("Logloss", "CrossEntropy", "Focal", "MultiClass")
 _CUSTOM_LOSSES = ("PythonUserDefinedPerObject",)
 _LIKELY_CODES = range(-1, 1024)  # what a column of numbers may hold if it is read as categories
 
 
 def gives_margins(model: Any) -> bool:
     """The base class predicts raw values, whatever its loss."""
-    return type(model).__name__ == "CatBoost" and _loss(model) in _CLASS_LOSSES + _CUSTOM_LOSSES
+    return type(model).__name__ == "CatBoost" and loss_of(model) in CLASS_LOSSES + _CUSTOM_LOSSES
+
+
+def categories(model: Any, labelled: list[int]) -> dict[int, list[Any]]:
+    """It keeps only their hashes."""
+    return {}
 
 
 def read(model: Any, features: list[Feature]) -> tuple[Draft, list[Feature]]:
@@ -99,12 +104,12 @@ def _nested(root: Json, tests: _Tests, width: int) -> Nodes:
     return Nodes(left, left + 1, feature, threshold, missing_left, values)
 
 
-def _loss(model: Any) -> str:
+def loss_of(model: Any) -> str:
     return str(model.get_all_params().get("loss_function", "")).partition(":")[0]
 
 
 def _link(model: Any, n_outputs: int) -> Link:
-    loss, kind = _loss(model), type(model).__name__
+    loss, kind = loss_of(model), type(model).__name__
     if n_outputs > 1 and loss not in ("MultiClass", *_CUSTOM_LOSSES):
         raise NotImplementedError(f"loss_function={loss!r}")
     if kind == "CatBoostClassifier":
@@ -144,6 +149,6 @@ def _unhash(entry: Json, info: Json, candidates: dict[str, Any], feature: Featur
         return [by_hash[value % 2**32] for value in entry.get("values", ())]
     except KeyError:
         name = feature.column.name
-        raise NotImplementedError(
-            f"cat_features: categories of {name!r} that the rows lack"
+        raise UnnamedCategories(
+            f"cat_features: categories of {name!r} that it keeps only as hashes"
         ) from None

@@ -9,7 +9,7 @@ from gatewise.runtime.programs.links import Link
 from gatewise.runtime.programs.trees import Trees
 from gatewise.stats.arrays import Array, Floats
 from gatewise.training.importing.drafts import Draft, Rule
-from gatewise.training.importing.features import Feature
+from gatewise.training.importing.features import Feature, UnnamedCategories
 from gatewise.training.importing.nodes import set_bits
 
 Section = dict[str, str]
@@ -33,6 +33,22 @@ _LINKS: dict[str, Link] = {
 def gives_margins(model: Any) -> bool:
     header, _ = _parse(_booster(model).model_to_string(num_iteration=1))
     return header.get("objective", _MARGINS) == _MARGINS
+
+
+def categories(model: Any, labelled: list[int]) -> dict[int, list[Any]]:
+    """Return the categories of the frame that it was trained on, by feature.
+
+    It does not say where an ordered category was. Then those `labelled` by example rows must do.
+    """
+    booster = _booster(model)
+    if not (lists := booster.pandas_categorical):
+        return {}
+    text = booster.model_to_string(num_iteration=1)
+    setting = text.rpartition("[categorical_feature: ")[2].partition("]")[0]
+    for positions in (labelled, sorted(map(int, filter(str.isdecimal, setting.split(","))))):
+        if len(positions) == len(lists):
+            return dict(zip(positions, lists, strict=True))
+    raise UnnamedCategories("ordered categories, whose columns the model does not name")
 
 
 def read(model: Any, features: list[Feature]) -> tuple[Draft, list[Feature]]:

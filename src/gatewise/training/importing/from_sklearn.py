@@ -75,13 +75,17 @@ def read_hist_gradient_boosting(model: Any, features: list[Feature]) -> tuple[Dr
         for split, node in zip(numbers[on_sets].tolist(), member.nodes[on_sets], strict=True):
             codes = set_bits(member.raw_left_cat_bitsets[node["bitset_idx"]])
             draft.rules[split] = Rule.of_codes(codes, False, not node["missing_go_to_left"])
-    if model.is_categorical_ is None:
-        return draft, features
-    # The model encodes its categories itself, and moves them to the front.
-    known = iter(model._preprocessor.named_transformers_["encoder"].categories_)
-    marked = list(zip(features, model.is_categorical_, strict=True))
-    coded = [feature.as_codes(next(known)) for feature, is_category in marked if is_category]
-    return draft, coded + [feature for feature, is_category in marked if not is_category]
+    known = categories(model, [])  # the model encodes them itself, and moves them to the front
+    coded = [features[position].as_codes(levels) for position, levels in known.items()]
+    return draft, coded + [f for position, f in enumerate(features) if position not in known]
+
+
+def categories(model: Any, labelled: list[int]) -> dict[int, list[Any]]:
+    """Return the categories that the model encodes itself, by feature."""
+    if getattr(model, "is_categorical_", None) is None:
+        return {}
+    lists = model._preprocessor.named_transformers_["encoder"].categories_
+    return dict(zip(np.flatnonzero(model.is_categorical_).tolist(), map(list, lists), strict=True))
 
 
 def read_linear(model: Any, n_features: int) -> Linear:
@@ -91,7 +95,9 @@ def read_linear(model: Any, n_features: int) -> Linear:
         scaler, model = model
         centre = scaler.mean_ if scaler.with_mean else 0.0
         scale = scaler.scale_ if scaler.with_std else 1.0
-    name = type(model).__name__
+    if type(model) is Pipeline and type(model[-1]).__module__.startswith("sklearn.linear_model"):
+        raise NotImplementedError("a linear model behind other steps than one StandardScaler")
+    name = type(model[-1] if type(model) is Pipeline else model).__name__
     linear = type(model).__module__.startswith("sklearn.linear_model") and hasattr(model, "coef_")
     logistic = name in _LINEAR_CLASSIFIERS or (
         getattr(model, "loss", None) == "log_loss" and len(model.classes_) == 2

@@ -12,7 +12,7 @@ from gatewise.runtime.programs.linear import Linear
 from gatewise.runtime.programs.links import Link
 from gatewise.stats.arrays import Floats
 from gatewise.training.importing.drafts import Draft, Rule
-from gatewise.training.importing.features import Feature
+from gatewise.training.importing.features import Feature, UnnamedCategories
 from gatewise.training.importing.nodes import Nodes, join, split_numbers, widen_float32
 
 Json = dict[str, Any]
@@ -33,14 +33,31 @@ def gives_margins(model: Any) -> bool:
     return bool(_settings(model)["objective"]["name"] == _MARGINS)
 
 
+def answers_in_numbered_classes(model: Any) -> bool:
+    bare = not hasattr(model, "get_booster")
+    return bare and _settings(model)["objective"]["name"] == "multi:softmax"
+
+
 def is_linear(model: Any) -> bool:
     return bool(_settings(model)["gradient_booster"]["name"] == "gblinear")
 
 
+def categories(model: Any, labelled: list[int]) -> dict[int, list[Any]]:
+    """Return the categories of the frame that it was trained on, by feature."""
+    booster = _booster(model)
+    marked = [j for j, kind in enumerate(booster.feature_types or ()) if kind == "c"]
+    if not marked or not booster.feature_names or is_linear(model):
+        return {}
+    tables = _tables(_load(model)[0])
+    found = {j: _levels(tables[j]) for j in marked if j in tables}
+    if not labelled and len(found) < len(marked):
+        raise UnnamedCategories("categories that the model keeps only as codes")
+    return found
+
+
 def read(model: Any, features: list[Feature]) -> tuple[Draft, list[Feature]]:
     learner, base, link = _load(model)
-    booster = learner["gradient_booster"]
-    content = booster.get("gbtree", booster)["model"]  # dart wraps the plain booster
+    booster, content = learner["gradient_booster"], _content(learner)
     n_trees = len(content["trees"])
     if hasattr(model, "get_booster") and "best_iteration" in learner["attributes"]:
         n_trees = content["iteration_indptr"][int(learner["attributes"]["best_iteration"]) + 1]
@@ -66,7 +83,7 @@ def read(model: Any, features: list[Feature]) -> tuple[Draft, list[Feature]]:
             np.arange(len(draft.trees.feature)),
             lambda rule: rule.with_band_as_missing(np.nextafter(0, -1), 0.0),
         )
-    return draft, _with_codes(features, learner, content.get("cats", {}).get("enc", []))
+    return draft, _with_codes(features, learner)
 
 
 def read_linear(model: Any) -> Linear:
@@ -117,12 +134,22 @@ def _nodes(tree: Json, weight: float) -> Nodes:
     return Nodes(left, right, *tests, numbers[:, None] * np.float32(weight))
 
 
-def _with_codes(features: list[Feature], learner: Json, tables: list[Json]) -> list[Feature]:
+def _content(learner: Json) -> Json:
+    booster = learner["gradient_booster"]
+    return dict(booster.get("gbtree", booster)["model"])  # dart wraps the plain booster
+
+
+def _tables(learner: Json) -> dict[int, Json]:
+    tables = _content(learner).get("cats", {}).get("enc", [])
+    return {position: table for position, table in enumerate(tables) if table["values"]}
+
+
+def _with_codes(features: list[Feature], learner: Json) -> list[Feature]:
     """A model that kept no table of a column's categories reads the frame's own codes."""
-    coded = list(features)
+    coded, tables = list(features), _tables(learner)
     for position, kind in enumerate(learner["feature_types"][: len(features)]):
         feature = features[position]
-        if kind == "c" and position < len(tables) and tables[position]["values"]:
+        if kind == "c" and position in tables:
             coded[position] = feature.as_codes(_levels(tables[position]))
         elif kind == "c" and feature.holds_labels:
             coded[position] = feature.as_codes(feature.column.levels)

@@ -7,6 +7,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from gatewise.runtime.compiled_model import CompiledModel
 from gatewise.runtime.external import External
 from gatewise.runtime.networks import is_network
 from gatewise.runtime.predictors import Compiled
@@ -39,6 +40,8 @@ def is_local(model: Any) -> bool:
     if isinstance(model, Compiled):
         return True
     model = unfrozen(model.estimator if isinstance(model, External) else model)
+    if isinstance(model, CompiledModel):
+        return True
     if not hasattr(model, "predict") and not hasattr(model, "fit"):
         return is_network(model)
     code = [part for part in _parts(model) if callable(part) or hasattr(part, "fit")]

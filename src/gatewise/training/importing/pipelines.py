@@ -58,10 +58,8 @@ def _impute(imputer: Any, features: Features) -> Features:
         raise NotImplementedError(f"a SimpleImputer with missing_values={imputer.missing_values!r}")
     dtype, results = _float_type(features), []
     for feature, statistic in zip(features, imputer.statistics_, strict=True):
-        if feature.holds_labels:
-            filled = feature.then(partial(_fill, np.array(statistic, object)), feature.dtype)
-        elif isinstance(statistic, str):
-            raise NotImplementedError(f"a fill_value of text for {feature.column.name!r}")
+        if feature.holds_labels or isinstance(statistic, str):
+            filled = feature.then(partial(_fill, np.array(statistic, object)), np.dtype(object))
         else:
             fill_type = getattr(imputer, "_fill_dtype", np.float64)  # older versions have none
             fill = np.array(statistic, np.float64 if is_missing(statistic) else fill_type)
@@ -162,12 +160,8 @@ def _groups(encoder: Any, position: int, among: Any = slice(None)) -> tuple[Arra
 
 def _encode(encoder: Any, position: int, feature: Feature, results: Array) -> Feature:
     """`results` is for each category, and then for an unknown one."""
-    categories = encoder.categories_[position]
-    encoded = feature.encoded(categories, results)
-    if encoder.handle_unknown != "error":
-        return encoded
-    # Where the encoder has no answer, an unknown category goes the way of a missing value.
-    return feature.encoded(categories, np.r_[results[:-1], encoded.function(np.array([np.nan]))])
+    encode = feature.encoded_strictly if encoder.handle_unknown == "error" else feature.encoded
+    return encode(encoder.categories_[position], results)
 
 
 _STEPS: dict[type, Callable[[Any, Features], Features]] = {

@@ -11,13 +11,18 @@ import msgspec
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from gatewise.core.labels import class_array
 from gatewise.runtime.features.columns import Column
 from gatewise.runtime.programs.linear import Linear
 from gatewise.runtime.programs.trees import Trees
+from gatewise.stats.arrays import Array
 from gatewise.training.importing import from_catboost, from_lightgbm, from_sklearn, from_xgboost
 from gatewise.training.importing.drafts import Draft
 from gatewise.training.importing.features import Feature, fold
 from gatewise.training.importing.pipelines import follow
+
+# The last three come from library versions whose insides differ from what the readers expect.
+UNREADABLE = (NotImplementedError, ValueError, AssertionError, AttributeError, KeyError)
 
 # From a model and what it is given, to its trees and what they see.
 Reader = Callable[[Any, list[Feature]], tuple[Draft, list[Feature]]]
@@ -31,29 +36,25 @@ def is_tree_model(model: Any) -> bool:
 def gives_margins(model: Any) -> bool:
     """Tell whether a booster, alone or ending a pipeline, predicts margins for probabilities.
 
-    Its program then has no link either. Two classes are equally likely at a margin of 0, though
-    `XGBClassifier.predict` cuts even margins at 0.5. XGBoost keeps no trace of an objective that
-    was passed to `train` as a function, so such a booster looks like a regression.
+    Its program then has no link either. XGBoost keeps no trace of an objective that was passed to
+    `train` as a function, so such a booster looks like a regression.
     """
-    _, model = _split(model)
-    library = _BOOSTERS.get(_family(model)[0])
-    return is_tree_model(model) and library is not None and library.gives_margins(model)
+    _, model = split_pipeline(model)
+    return library_of(model) not in (None, from_sklearn) and library_of(model).gives_margins(model)
 
 
-def import_model(
-    model: Any, columns: Sequence[Column], *, unknown_is_missing: bool = True
-) -> Trees | Linear:
+def library_of(model: Any) -> Any:
+    """Return the module that reads a tree model, or None for any other model."""
+    return _LIBRARIES[_family(model)[0]] if is_tree_model(model) else None
+
+
+def import_model(model: Any, columns: Sequence[Column]) -> Trees | Linear:
     """Compile a trained model that reads `columns`, or raise NotImplementedError.
 
     The program's link gives what the model's `predict_proba` does, or else its `predict`. Imputers,
     scalers and encoders before a tree model are folded into its splits.
-
-    Args:
-        unknown_is_missing: Whether the matrix holds NaN for a category that is not among its
-            column's levels, in which case a pipeline that tells the two apart is refused. If False,
-            it holds −1.
     """
-    steps, last = _split(model)
+    steps, last = split_pipeline(model)
     if not is_tree_model(last):
         return from_sklearn.read_linear(model, len(columns))
     features = [Feature.of(column, position) for position, column in enumerate(columns)]
@@ -66,9 +67,32 @@ def import_model(
         for step in steps:
             features = follow(step, features)
         draft, features = _TREE_READERS[_family(last)](last, features)
-        program = fold(draft, features, len(columns), unknown_is_missing)
+        program = fold(draft, features, len(columns))
     _check_task(last, program)
     return program
+
+
+def own_classes(model: Any, program: Trees | Linear) -> Array | None:
+    """Return the classes that the model's `predict` answers in, or None if it gives numbers."""
+    last = split_pipeline(model)[1]
+    library = library_of(last)
+    if library is from_xgboost and from_xgboost.answers_in_numbered_classes(last):
+        return np.arange(program.n_outputs, dtype=np.float32)
+    classifies = hasattr(last, "predict_proba") and hasattr(last, "classes_")
+    if not classifies or (library is from_lightgbm and gives_margins(last)):
+        return None
+    classes = np.asarray(last.classes_)
+    return classes if classes.dtype.kind in "biuf" else class_array(classes.tolist())
+
+
+def with_probabilities(program: Trees | Linear) -> Trees | Linear:
+    """Read a program's outputs as margins, and link them to probabilities."""
+    return msgspec.structs.replace(program, link="sigmoid" if program.n_outputs == 1 else "softmax")
+
+
+def margin_cut(model: Any) -> float:
+    """Two classes are equally likely at a margin of 0, yet `XGBClassifier` cuts at 0.5."""
+    return 0.5 if type(split_pipeline(model)[1]).__name__.startswith("XGB") else 0.0
 
 
 def import_trees(model: Any) -> Trees:
@@ -77,25 +101,6 @@ def import_trees(model: Any) -> Trees:
     if not isinstance(program, Trees):
         raise NotImplementedError("a linear model where trees are needed")
     return program
-
-
-def rounding_error(model: Any, program: Trees | Linear) -> float:
-    """Return how far the model's raw outputs may be from those of its trees, through rounding.
-
-    The trees reach the same leaves and add them in float64. XGBoost adds them in float32, so its
-    error grows with the base score. This does not cover linear models, for which it returns 0.
-    """
-    if not isinstance(program, Trees):
-        return 0.0
-    precision = np.finfo(np.float32 if _family(_split(model)[1])[0] == "xgboost" else np.float64)
-    largest = np.r_[np.zeros(len(program.feature)), np.abs(program.leaves[::-1]).max(axis=1)]
-    while not np.array_equal(below := largest[program.children].max(axis=1), largest[: len(below)]):
-        largest[: len(below)] = below
-    totals = np.bincount(program.outputs, largest[program.roots], len(program.base))
-    n_roundings = np.bincount(program.outputs).max(initial=0) + 2
-    return float(
-        n_roundings * precision.eps * (totals + np.abs(program.base)).max() / program.divisor
-    )
 
 
 def plain_columns(n_features: int) -> list[Column]:
@@ -121,11 +126,11 @@ def _family(model: Any) -> tuple[str, str]:
     )
 
 
-def _split(model: Any) -> tuple[list[Any], Any]:
+def split_pipeline(model: Any) -> tuple[list[Any], Any]:
     """Return the steps that prepare a model's rows, and the estimator that they lead to."""
     if type(model) is not Pipeline:
         return [], model
-    inner, last = _split(model.steps[-1][1])
+    inner, last = split_pipeline(model.steps[-1][1])
     return [step for _, step in model.steps[:-1]] + inner, last
 
 
@@ -134,12 +139,17 @@ def _check_task(model: Any, program: Trees | Linear) -> None:
     name, has_classes = type(model).__name__, program.link in ("sigmoid", "softmax")
     if name.endswith("Regressor") and has_classes:
         raise NotImplementedError(f"a {name} whose objective gives probabilities")
-    is_booster = _family(model)[0] in _BOOSTERS
+    is_booster = library_of(model) is not from_sklearn
     if is_booster and name.endswith("Classifier") and not has_classes and not gives_margins(model):
         raise NotImplementedError(f"a {name} whose objective is a regression's")
 
 
-_BOOSTERS = {"lightgbm": from_lightgbm, "xgboost": from_xgboost, "catboost": from_catboost}
+_LIBRARIES = {
+    "sklearn": from_sklearn,
+    "lightgbm": from_lightgbm,
+    "xgboost": from_xgboost,
+    "catboost": from_catboost,
+}
 _TREE_READERS: dict[tuple[str, str], Reader] = {
     ("sklearn", "DecisionTree"): from_sklearn.read_forest,
     ("sklearn", "ExtraTree"): from_sklearn.read_forest,
