@@ -86,13 +86,13 @@ def load(data: Path, name: str) -> Table:
     return Table(X, y if table[TARGETS[name]].dtype == pl.String else y * 1.0, categories)
 
 
-def train(library: str, table: Table) -> Any:
+def train(library: str, table: Table, learning_rate: float) -> Any:
     """CatBoost and the forest read codes as numbers."""
     task = "Classifier" if table.classifies else "Regressor"
     rows, held_out = table.part("train"), [table.part("stop")]
     settings = {
         "n_estimators": MOST_ROUNDS,
-        "learning_rate": LEARNING_RATE,
+        "learning_rate": learning_rate,
         "early_stopping_rounds": PATIENCE,
     }
     if library == "forest":
@@ -113,11 +113,11 @@ def train(library: str, table: Table) -> Any:
     return model.fit(*rows, eval_set=held_out)
 
 
-def trained(name: str, library: str, table: Table) -> Any:
-    path = FOLDER / f"{name}-{library}.joblib"
+def trained(name: str, library: str, table: Table, learning_rate: float = LEARNING_RATE) -> Any:
+    path = FOLDER / f"{name}-{library}-{1 / learning_rate:.0f}.joblib"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        joblib.dump(train(library, table), path.with_suffix(".partial"))
+        joblib.dump(train(library, table, learning_rate), path.with_suffix(".partial"))
         path.with_suffix(".partial").replace(path)
     return joblib.load(path)
 
@@ -125,7 +125,7 @@ def trained(name: str, library: str, table: Table) -> Any:
 @contextmanager
 def lleaves_timer(python: Path, name: str, model: Any, rows: np.ndarray) -> Iterator[Timer]:
     """Keep lleaves waiting in its own process, where it also reads the clock."""
-    path = FOLDER / f"{name}-lleaves"
+    path = FOLDER / f"{name}-lleaves-{model.num_trees()}"
     model.save_model(path.with_suffix(".txt"))
     np.save(path, rows)
     command = [python, "-c", LLEAVES, path, str(THREADS)]

@@ -73,7 +73,7 @@ def test_other_models_are_handed_back_and_probed(path):
     surrogate = model.surrogate_.estimator
 
     with pytest.raises(ValueError, match=r"load\(path, surrogate=...\)"):
-        gw.load(path).route(X)
+        gw.load(path).score_samples(X)
     routing_only = gw.load(path, surrogate=surrogate)
     np.testing.assert_array_equal(routing_only.route(X), model.route(X))
     with pytest.raises(ValueError, match=r"load\(path, reference=...\)"):

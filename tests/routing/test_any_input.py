@@ -156,12 +156,12 @@ def test_weights_reach_the_reference():
     assert weighted.predict(X).mean() > 2 * plain.predict(X).mean()
 
 
-@pytest.mark.parametrize("surrogate", ["auto", "tree", "linear", "kernel"])
+@pytest.mark.parametrize("surrogate", ["boosted", "early_exit", "tree", "linear", "kernel"])
 def test_each_of_several_targets_is_kept(surrogate, tmp_path):
     rng = np.random.default_rng(0)
     X = rng.random((4000, 2))
     y = np.c_[100 * X[:, 0], np.sin(9 * X[:, 1])] + rng.normal(0, [10, 0.1], (4000, 2))
-    forest = RandomForestRegressor(8, min_samples_leaf=10)
+    forest = RandomForestRegressor(16, min_samples_leaf=10)
     model = gw.RoutedRegressor(
         forest, max_error_growth=0.1, surrogate=surrogate, synthetic_budget=3000
     )

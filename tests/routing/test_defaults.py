@@ -16,7 +16,7 @@ from sklearn.preprocessing import MinMaxScaler
 
 import gatewise as gw
 
-QUICK = {"synthetic_budget": 6000}
+QUICK = {"synthetic_budget": 6000, "surrogate": "boosted"}
 
 
 def risk(X, base=0.0):
@@ -77,7 +77,7 @@ def test_probabilities_stay_close_to_the_references(n_classes, surrogate):
         return softmax(np.tanh(X) @ weights * 2, axis=1)
 
     y = rng.multinomial(1, reference(X)).argmax(axis=1)
-    model = gw.RoutedClassifier(reference, alpha=0.2, surrogate=surrogate, **QUICK)
+    model = gw.RoutedClassifier(reference, alpha=0.2, surrogate=surrogate, synthetic_budget=6000)
     proba = model.fit(X[:4000], y[:4000]).predict_proba(X[4000:])
     assert model.route(X[4000:]).mean() > (0.5 if surrogate == "auto" else 0.2)
     growth = 1.03 if surrogate == "auto" else 1.04  # the tree is at the guard's limit, give or take

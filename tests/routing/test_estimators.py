@@ -219,7 +219,9 @@ def test_logged_answers_stand_in_for_the_reference():
     ids=["forest", "bare", "pipeline"],
 )
 def test_categories_and_gaps_need_no_preparation(build, reference):
-    fitted = gw.RoutedRegressor(reference, tolerance=0.3, **QUICK).fit(*mixed_table(build, 900))
+    fitted = gw.RoutedRegressor(reference, tolerance=0.3, surrogate="boosted", **QUICK).fit(
+        *mixed_table(build, 900)
+    )
     new, y = mixed_table(build, 500, seed=1)
     assert fitted.route(new).mean() > 0.8
     assert np.abs(fitted.predict(new[["age", "colour", "size"]]) - y).mean() < 0.15
@@ -230,9 +232,9 @@ def test_a_classifier_answers_in_the_users_labels(labels):
     rng = np.random.default_rng(0)
     X = rng.random((2500, 3))
     y = np.array(labels)[((X[:, 0] + rng.normal(0, 0.03, 2500)) % 1 * len(labels)).astype(int)]
-    fitted = gw.RoutedClassifier(RandomForestClassifier(30), alpha=0.05, **QUICK).fit(
-        X[500:], y[500:]
-    )
+    fitted = gw.RoutedClassifier(
+        RandomForestClassifier(30), alpha=0.05, surrogate="boosted", **QUICK
+    ).fit(X[500:], y[500:])
     (prediction, routed, _), proba = fitted.decide(X[:500]), fitted.predict_proba(X[:500])
     assert routed.mean() > 0.5
     assert (prediction == y[:500]).mean() > 0.65

@@ -27,6 +27,8 @@ LOG_LOSS_FLOOR = 0.002
 # The latest rows are a second sample, and a small one, so they are tested more leniently.
 LATEST_DELTA = 0.3
 
+SLOWER = "it would be no faster than the compiled reference alone"
+
 
 class Guard(NamedTuple):
     """`allows` tells which steps of a path are harmless. `harm` says what the others would do."""
@@ -101,6 +103,11 @@ ALWAYS = (
     Guard("errors above the cap, or one target's, would grow too much", _bounds_uncapped_errors),
 )
 PROBABILITIES = Guard("the probabilities would be worse than the reference's", _keeps_log_loss)
+
+
+def on_speed(least_share: float) -> Guard:
+    """Return the guard by which enough rows must be routed to pay for routing them, or none is."""
+    return Guard(SLOWER, lambda _, __, path: path.n_routed >= least_share * path.n_rows)
 
 
 def on_latest_rows(latest: ScoredRows) -> Guard:

@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 from gatewise.runtime.features import frames
+from gatewise.runtime.features.schema import Rows
 from gatewise.runtime.policy import Policy
+from gatewise.runtime.programs.choice import eagerly
 from gatewise.training.importing.inspection import is_local
 
 MOST_ROWS = 20_000
@@ -46,7 +48,27 @@ class Speed:
         return f"Measured speed-up: {self.speedup:.1f}× ({times})."
 
 
-def measure_speed(policy: Policy, X: Any) -> Speed:
+def why_routing_does_not_pay(policy: Policy, rows: Rows) -> str | None:
+    """Say so if routing is slower than the reference. One that may be paid for is not timed."""
+    certificate = policy.certificate
+    if not (certificate.certified and policy.task.predicts and is_local(policy.reference)):
+        return None
+    if policy.break_even is not None:
+        if certificate.routed_share >= policy.break_even:
+            return None
+        return (
+            "This surrogate and its gate cost more time than they save, since the reference is "
+            "compiled. `surrogate='auto'` takes the cheapest way."
+        )
+    # A slow reference shows on a few rows, and a quick one only once its overhead is spread out.
+    for n_rows in (128, 2048, MOST_ROWS):
+        speed = measure_speed(policy, rows[:n_rows].as_given(), seconds=0)
+        if n_rows >= len(rows) or n_rows * (speed.reference_seconds or 0) > 0.05:
+            break
+    return speed.describe() if (speed.speedup or 1) < 1 else None
+
+
+def measure_speed(policy: Policy, X: Any, seconds: float = 0.5) -> Speed:
     """Time a router on up to 20,000 rows of X. A reference that may be paid for is not called."""
     rows = frames.take_rows(policy.schema.select(policy.complete(X)), slice(MOST_ROWS))
 
@@ -57,11 +79,12 @@ def measure_speed(policy: Policy, X: Any) -> Speed:
         runs["routed"] = partial(policy.decide, escalate=False)
 
     # The runs take turns, so that a busy moment of the machine does not fall on one of them.
-    least, deadline = dict.fromkeys(runs, math.inf), time.perf_counter() + 0.5
+    least, deadline = dict.fromkeys(runs, math.inf), time.perf_counter() + seconds
     for turn in range(20):
         for name, run in runs.items():
             start = time.perf_counter()
-            run(rows)
+            with eagerly():
+                run(rows)
             least[name] = min(least[name], (time.perf_counter() - start) / max(len(rows), 1))
         if turn and time.perf_counter() > deadline:
             break

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from gatewise.core import guards
 from gatewise.core.certificate import Certificate, Options
 from gatewise.core.checks import check_choice, check_rate, check_scores
 from gatewise.core.errors import InputError, LeakageError
@@ -35,6 +36,7 @@ from gatewise.core.promises import (
 from gatewise.core.recalibration import Method
 from gatewise.core.seeds import RandomState, as_seed
 from gatewise.core.task import Task
+from gatewise.evaluate.timing import why_routing_does_not_pay
 from gatewise.runtime import storage
 from gatewise.runtime.policy import Policy
 from gatewise.runtime.predictors import Predictor, Role
@@ -302,21 +304,26 @@ class BaseRouter(BaseEstimator, ABC):  # type: ignore[misc]
     def _certify(
         self, policy: Policy, held_out: Sample, seed: int | None, latest: Sample | None = None
     ) -> Self:
-        request = calibration.Request(self._levels(), self.delta, self.certify_by)
-        rng = np.random.default_rng(seed)
+        request, rng = self._request(), np.random.default_rng(seed)
         if latest is None and (is_latest := latest_rows(held_out.rows)) is not None:
             latest = held_out[np.flatnonzero(is_latest)]
         self._policy, used = calibration.calibrate(policy, request, held_out, rng, latest)
         self.calibration_rows_ = used.positions
         certificate = self._policy.certificate
-        if not certificate.certified and not asked_levels(vars(self)) and certificate.alpha is None:
+        by_default = not asked_levels(vars(self)) and certificate.alpha is None
+        if by_default and not certificate.certified and guards.SLOWER not in certificate.detail:
             ((name, level),) = certificate.levels.items()
             warnings.warn(
                 f"The default promise, {name}={level:g}, cannot be certified, so every row goes to "
                 f"the reference. {certificate.detail}",
                 stacklevel=4,
             )
+        if problem := why_routing_does_not_pay(self._policy, used.rows):
+            warnings.warn(problem, stacklevel=4)
         return self
+
+    def _request(self) -> calibration.Request:
+        return calibration.Request(self._levels(), self.delta, self.certify_by)
 
     def _levels(self) -> dict[str, Any]:
         return asked_levels(vars(self)) or self._default_levels()

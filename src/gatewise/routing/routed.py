@@ -190,7 +190,7 @@ class RoutedModel(BaseRouter):
         return SampleReader(task, PAIR, PAIR, "y", column, self.repeats, self.text, self.reference)
 
     def _train(self, training: Training) -> Trained:
-        sample, _, task, rng, report = training
+        sample, n_calibration, task, rng, report = training
         promises = self._strictest_promises(self._provisional_task(task, sample.y))
         reference, stage, task, direct = Distillation(
             reference=self.reference,
@@ -202,7 +202,8 @@ class RoutedModel(BaseRouter):
             text_is_wanted=bool(self.text or self.embedding),
             task=task,
             allowance=min(promise.allowance for promise in promises),
-            needs_cap="max_error_growth" in self._levels(),
+            request=self._request(),
+            n_calibration=n_calibration,
             rng=rng,
             report=report,
         ).run(sample)

@@ -14,9 +14,10 @@ from gatewise.core.errors import InputError, InputTypeError
 from gatewise.core.labels import LabelIndex, class_array
 from gatewise.core.recalibration import Recalibrator
 from gatewise.core.task import Task
+from gatewise.runtime.early_exit import EarlyExit
 from gatewise.runtime.features import frames, records
 from gatewise.runtime.features.schema import Rows, Schema
-from gatewise.runtime.predictors import Predictor
+from gatewise.runtime.predictors import Compiled, Predictor
 from gatewise.runtime.provenance import Provenance
 from gatewise.runtime.stages import Model, Stage, filled, spread, without_columns
 from gatewise.stats.arrays import Array, Bools, Floats, Ints
@@ -208,6 +209,14 @@ class Policy:
         """False for a compiled model alone, which has no cheap model and promises nothing."""
         return len(self.models) > 1
 
+    @property
+    def break_even(self) -> float | None:
+        """The routed share above which routing is faster, if all models are compiled."""
+        reference, cost = self.models[-1].predictor, self.stages[0].cost if self.stages else None
+        if cost is None or not isinstance(reference, Compiled):
+            return None
+        return cost / reference.cost
+
     @cached_property
     def reference(self) -> Predictor:
         """The expensive model of a policy that makes predictions."""
@@ -306,11 +315,18 @@ class Policy:
         return scores, scores >= cutoffs[group]
 
     def _probabilities(self, rows: Rows) -> Floats:
-        routed, classes = self._route(rows), LabelIndex(self.task.classes)
+        cheap, classes = self.predictor(0), LabelIndex(self.task.classes)
         result = np.zeros((len(rows), len(classes)))
-        for predictor, taken in ((self.predictor(0), routed), (self.reference, ~routed)):
+        if isinstance(cheap, EarlyExit) and self.certificate.certified:
+            proba = cheap.probabilities_for(rows, self._decide(rows, True, True)[0])
+            result[:, classes.positions(np.asarray(cheap.classes_))] = proba
+            return result
+        routed = self._route(rows)
+        for predictor, taken in ((cheap, routed), (self.reference, ~routed)):
             if taken.any() and predictor.classes_ is not None:
-                proba = predictor.probabilities(rows[np.flatnonzero(taken)])
+                proba = predictor.probabilities(
+                    rows if taken.all() else rows[np.flatnonzero(taken)]
+                )
                 result[np.ix_(taken, classes.positions(predictor.classes_))] = proba
         result[~result.any(axis=1)] = np.nan  # a callable gave a label that training never showed
         return result

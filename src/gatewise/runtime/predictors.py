@@ -12,6 +12,7 @@ from gatewise.core.labels import class_array, split_targets
 from gatewise.runtime.features.schema import Rows, Schema
 from gatewise.runtime.features.text import TextFeatures
 from gatewise.runtime.programs.composite import Program
+from gatewise.runtime.programs.early_exit import ExitRule
 from gatewise.runtime.programs.links import apply_link
 from gatewise.stats.arrays import Array, Floats, Ints, Label
 
@@ -21,7 +22,8 @@ LEAST_PROBABILITY = 1e-5
 
 
 class PredictorState(msgspec.Struct, frozen=True, eq=False):
-    """A stored model: its program, or else what it gave on the probe rows, if it was probed."""
+    """A stored model: its program; its `exit` from the reference's program; or else what it gave on
+    the probe rows, if it was probed."""
 
     description: str
     classes: tuple[Label, ...] | None
@@ -37,6 +39,7 @@ class PredictorState(msgspec.Struct, frozen=True, eq=False):
     cut: float = 0.0
     temperature: float | None = None
     bounds: Floats | None = None
+    exit: ExitRule | None = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -83,6 +86,10 @@ class Predictor(ABC):
 
     def probabilities(self, rows: Rows) -> Floats:
         return self.probabilities_from(self.run(rows)[1])
+
+    def answers_and_probabilities(self, rows: Rows) -> tuple[Array, Floats]:
+        answers, outputs = self.run(rows)
+        return answers, self.probabilities_from(outputs)
 
     def probabilities_from(self, outputs: Floats) -> Floats:
         """Turn the outputs of `run` into class probabilities. A regressor's are its answers."""
@@ -142,6 +149,11 @@ class Compiled(Predictor):
     def reads_matrix_as_is(self) -> bool:
         return self.text is None and self.fill is None
 
+    @property
+    def cost(self) -> float:
+        """Rough nanoseconds for a row of a large batch, without reading any text."""
+        return self.program.cost
+
     def features(self, rows: Rows) -> Floats:
         """Return the (rows, `n_features`) that the program reads."""
         matrix = self._matrix(rows) if self.text is None else self.text.extend(rows)
@@ -176,10 +188,10 @@ class Compiled(Predictor):
         return proba if self.temperature is None else tempered(proba, self.temperature)
 
     def to_state(self, probes: Rows) -> PredictorState:
-        return self._state(**{name: getattr(self, name) for name in _COMPILED_FIELDS})
+        return self._state(**{name: getattr(self, name) for name in COMPILED_FIELDS})
 
 
-_COMPILED_FIELDS = ("program", "text", "takes_missing", "cut", "temperature", "bounds")
+COMPILED_FIELDS = ("program", "text", "takes_missing", "cut", "temperature", "bounds")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -224,7 +236,7 @@ def restore(state: PredictorState, role: Role, schema: Schema) -> Predictor:
     )
     if state.program is None:
         return missing
-    return Compiled(**missing.common(**{name: getattr(state, name) for name in _COMPILED_FIELDS}))
+    return Compiled(**missing.common(**{name: getattr(state, name) for name in COMPILED_FIELDS}))
 
 
 def agree(first: Floats, second: Floats) -> bool:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gatewise.runtime.early_exit import EarlyExit
 from gatewise.runtime.external import External
 from gatewise.runtime.features.schema import Rows
 from gatewise.runtime.predictors import Compiled, Predictor
@@ -14,6 +15,8 @@ from gatewise.runtime.programs.links import apply_link
 from gatewise.runtime.programs.pair import TreePair, scorable, with_cues
 from gatewise.runtime.programs.trees import Trees
 from gatewise.stats.arrays import Array, Floats
+
+_ROUTING = 10.0  # nanoseconds a row, to compare its score and to merge the answers
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,16 @@ class Stage:
         """Whether the model has to run, and be paid for, before the gate can score a row."""
         return self.reads_output or self.model.confidence is not None
 
+    @property
+    def cost(self) -> float | None:
+        """Rough nanoseconds for a row, if both parts are compiled and read no text."""
+        model, gate = self.model.predictor, self.gate
+        if not (isinstance(model, Compiled) and isinstance(gate, Compiled)):
+            return None
+        if isinstance(model, EarlyExit):
+            return _ROUTING + model.cost
+        return None if model.text or gate.text else _ROUTING + model.cost + gate.cost
+
     def run(self, rows: Rows) -> tuple[Floats, Array | None]:
         """Return the gate's raw scores, and the model's answers if it had to run for them.
 
@@ -69,6 +82,9 @@ class Stage:
         return scores, answers
 
     def _run(self, rows: Rows) -> tuple[Floats, Array | None]:
+        if isinstance(model := self.model.predictor, EarlyExit):  # its confidence is its gate
+            scores, raw = model.assess(rows)
+            return scores, model.answers_from(raw)
         if self._fused is not None:
             pair, surrogate = self._fused
             scores, raw = pair.run(rows.matrix)

@@ -13,6 +13,7 @@ from gatewise.core.checks import check_choice
 from gatewise.core.errors import InputError
 from gatewise.core.recalibration import Recalibrator
 from gatewise.core.task import LOST, Task
+from gatewise.runtime.early_exit import EarlyExit
 from gatewise.runtime.external import External, check_callable
 from gatewise.runtime.features.embedding import Embedding
 from gatewise.runtime.features.schema import Rows, Schema
@@ -22,7 +23,6 @@ from gatewise.runtime.predictors import (
     Missing,
     Predictor,
     PredictorState,
-    Role,
     agree,
     restore,
 )
@@ -81,11 +81,19 @@ class PolicyState(msgspec.Struct, frozen=True, eq=False):
         )
 
     def to_policy(self) -> Policy:
-        schema, models = self.schema, {}
-        for model in self.models:
-            role: Role = "reference" if model is self.models[-1] else "surrogate"
-            predictor = None if model.predictor is None else restore(model.predictor, role, schema)
-            models[model.name] = Model(model.name, predictor, model.price, model.confidence)
+        schema, models = self.schema, dict[str, Model]()
+        reference = None
+        for model in reversed(self.models):
+            state = model.predictor
+            predictor: Predictor | None = None
+            if state is not None and state.exit is not None:
+                predictor = EarlyExit.of(reference, state.exit, state.description)
+            elif state is not None:
+                predictor = restore(state, "surrogate" if models else "reference", schema)
+            reference = reference if models else predictor
+            models = {
+                model.name: Model(model.name, predictor, model.price, model.confidence)
+            } | models
         stages = (
             Stage(models[s.model], restore(s.gate, "gate", schema), s.stop, s.answer_range)
             for s in self.stages

@@ -13,6 +13,8 @@ from gatewise.monitor.feedback import Report
 from gatewise.monitor.supervisor import MonitorSettings, RouterStatus, Supervisor, SupervisorState
 from gatewise.runtime.features.records import as_array
 from gatewise.runtime.policy import Policy
+from gatewise.runtime.programs.choice import eagerly
+from gatewise.runtime.programs.masks import BLOCK
 from gatewise.serve.ledger import Columns, Entry, Stamp
 from gatewise.serve.messages import Cell, Decision, Row
 from gatewise.serve.served import ServedFile
@@ -60,12 +62,14 @@ class ServedPolicy(ServedFile):
         schema = self.policy.schema
         plain: dict[str, Cell] = {"date": "2000-01-01", "text": "a"}
         row = [c.levels[0] if c.levels else plain.get(c.kind, 0) for c in schema.columns]
-        rows = schema.read(as_array(schema, [row]))
-        for stage in self.policy.stages:
-            stage.run(rows)
-        for model in self.policy.models:
-            if model.predictor is not None and model.predictor.is_at_hand:
-                model.predictor.answers(rows)
+        for n_rows in (1, 1 if schema.text_positions else BLOCK):
+            rows = schema.read(as_array(schema, [row] * n_rows))
+            with eagerly():
+                for stage in self.policy.stages:
+                    stage.run(rows)
+                for model in self.policy.models:
+                    if model.predictor is not None and model.predictor.is_at_hand:
+                        model.predictor.answers(rows)
         RiskMonitor().update([False])
 
     def decide(

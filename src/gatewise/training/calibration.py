@@ -28,6 +28,7 @@ from gatewise.training.probabilities import log_losses, match_log_loss
 from gatewise.training.samples import Sample
 
 CALIBRATIONS_REMEMBERED = 8
+SPEED_MARGIN = 0.15  # of the reference's cost, for the errors of the cost model
 
 _REPEATS_NOTE = (
     "Copies of a row counted once, so the guarantee does not weigh a row by how often it comes. If "
@@ -108,6 +109,8 @@ def calibrate(
             f"The rows are in the order of a date, so the latest {len(latest):,} were kept out of "
             "training, and the threshold also has to keep the promise on them."
         )
+    if policy.provenance.params.get("surrogate") == "auto" and policy.break_even is not None:
+        rules.append(guards.on_speed(policy.break_even + SPEED_MARGIN))
     if sample.population.startswith("distinct") and held_out.n_units < 0.9 * len(held_out):
         notes.append(_REPEATS_NOTE)
     certificate = issue(policy.task, options, request.delta, rows, rules)
@@ -150,8 +153,7 @@ def _scored(policy: Policy, sample: Sample, by: str | None) -> ScoredRows:
 
 def _with_log_loss(model: Predictor, sample: Sample) -> tuple[Array, Floats | None]:
     """Return a classifier's answers, and each row's log loss if it gives probabilities."""
-    answers, outputs = model.run(sample.rows)
-    proba = model.probabilities_from(outputs)
+    answers, proba = model.answers_and_probabilities(sample.rows)
     return answers, log_losses(proba, model, sample) if are_graded(proba) else None
 
 

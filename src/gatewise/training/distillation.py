@@ -1,7 +1,7 @@
 """Training a reference, its surrogate and their gate. No calibration row comes in here."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -17,7 +17,8 @@ from gatewise.runtime.predictors import Compiled, Predictor, are_graded
 from gatewise.runtime.programs.trees import Trees
 from gatewise.runtime.stages import Model, Stage
 from gatewise.stats.arrays import Array, Floats, Ints
-from gatewise.training import gates, surrogates, synthetic
+from gatewise.training import early_exit, gates, surrogates, synthetic
+from gatewise.training.calibration import Request
 from gatewise.training.error_scale import ErrorScale, measure_errors
 from gatewise.training.fitting.text import Corpus, EmbeddingSource
 from gatewise.training.gates import GateData
@@ -26,10 +27,12 @@ from gatewise.training.importing.inspection import is_local, is_trained
 from gatewise.training.probabilities import match_reference
 from gatewise.training.reference import LabelledRows, label_rows, needs_training
 from gatewise.training.samples import Sample
+from gatewise.training.selection import Selection
 
 WIDE = 128
 RETRAINED_FOLDS = 3
 ERROR_FRACTION = 0.3
+LEAST_COST = 80  # of a distilled surrogate and its gate, once they have read the row
 
 
 class Distilled(NamedTuple):
@@ -45,8 +48,8 @@ class Distilled(NamedTuple):
 class Distillation:
     """Holds the user's choices of `reference`, `surrogate` and `gate` while they are trained.
 
-    `allowance` is the smallest share that a promise allows to be lost. `needs_cap` says that one
-    promise is about the mean error.
+    `request` is what will be certified, on `n_calibration` rows. `allowance` is the smallest share
+    that one of its promises allows to be lost.
     """
 
     reference: Any
@@ -57,8 +60,9 @@ class Distillation:
     embedding: EmbeddingSource
     text_is_wanted: bool
     task: Task
+    request: Request
+    n_calibration: int
     allowance: float
-    needs_cap: bool
     rng: np.random.Generator
     report: Callable[[str], None]
     seed: int = field(init=False)
@@ -84,6 +88,7 @@ class Distillation:
         labelled = label_rows(self.reference, sample, self.task, self.rng, self.report)
         task = self._with_error_scale(labelled)
         self._check_text(labelled)
+        selects = self.surrogate == "auto" and isinstance(labelled.reference, Compiled)
         self.surrogate = self._surrogate_for(labelled)
         labelled = self._with_synthetic(labelled)
         corpus = None
@@ -91,20 +96,66 @@ class Distillation:
             self.report(f"Reading {len(labelled.real):,} texts")
             corpus = Corpus.read(labelled.real.rows, self.embedding)
         self.report("Training the surrogate")
-        surrogate = self._surrogate(labelled, corpus)
-        self.report("Training the gate")
-        stage = Stage(Model(PAIR[0], surrogate), self._gate(labelled, surrogate, corpus))
-        if not task.classifies and getattr(surrogate, "bounds", None) is None:
-            stage = replace(
-                stage, answer_range=surrogates.answer_range(labelled.examples().answers)
-            )
+        if self.surrogate == "early_exit" or (selects and isinstance(self.gate, str)):
+            stage = self._cheapest(labelled, task)
+        else:
+            stage = self._stage(labelled, self._surrogate(labelled, corpus), corpus)
         return Distilled(labelled.reference, stage, task, self._direct(labelled, corpus))
+
+    def _cheapest(self, labelled: LabelledRows, task: Task) -> Stage:
+        """Try the reference's own first trees and, unless only they are wanted, distilled ones."""
+        selection = Selection(
+            labelled, task, self.request, self.n_calibration, self.errors, self.rng
+        )
+        reference, matrix = selection.reference, selection.sample.rows.matrix
+        stops_early = self._why_no_early_exit(labelled) is None
+        if stops_early and task.classifies:
+            gate = gates.confidence_gate(reference.schema)
+            exits = early_exit.exits(reference, matrix)
+            selection.offer(exits, lambda surrogate: Stage(Model(PAIR[0], surrogate), gate))
+        # Where even a small surrogate and gate would lose, training them is a waste of time.
+        can_win = min(selection.least_cost, reference.cost) > 6 * matrix.shape[1] + LEAST_COST
+        if self.surrogate != "early_exit" and (can_win or not stops_early):
+            sizes: Iterable[Any] = self._distilled(labelled, None, surrogates.MOST_STEPS)
+            if not len(labelled.for_gate):  # each size would need its own folds for the gate
+                sizes = [self._surrogate(labelled, None)]
+            selection.offer(sizes, lambda surrogate: self._stage(labelled, surrogate, None))
+        if stops_early and not task.classifies:
+            selection.offer(
+                early_exit.first_trees(reference, matrix),
+                lambda surrogate: self._stage(labelled, surrogate, None, learnt_rows=False),
+            )
+        assert selection.best is not None
+        return selection.best
+
+    def _why_no_early_exit(self, labelled: LabelledRows) -> str | None:
+        if not early_exit.can_stop_early(labelled.reference):
+            return f"a reference of many compiled trees; got {labelled.reference.description}"
+        if self.task.classifies and not (self.gate == "auto" and self.gate_reads_surrogate):
+            return "no gate of another kind, since its own confidence is its gate"
+        return None if isinstance(self.gate, str) else "a built-in gate"
+
+    def _stage(
+        self,
+        labelled: LabelledRows,
+        surrogate: Predictor,
+        corpus: Corpus | None,
+        learnt_rows: bool = True,
+    ) -> Stage:
+        """Give a surrogate its gate. If it has `learnt_rows`, the gate learns out of fold."""
+        self.report(f"Training a gate for the surrogate ({surrogate.description})")
+        stage = Stage(
+            Model(PAIR[0], surrogate), self._gate(labelled, surrogate, corpus, learnt_rows)
+        )
+        if self.task.classifies or getattr(surrogate, "bounds", None) is not None:
+            return stage
+        return replace(stage, answer_range=surrogates.answer_range(labelled.examples().answers))
 
     def _with_error_scale(self, labelled: LabelledRows) -> Task:
         """Return the task with its cap on errors. Without a tolerance, training aims at a
         fraction of the reference's error."""
         task = self.task
-        if task.classifies or not self.needs_cap:
+        if task.classifies or "max_error_growth" not in self.request.levels:
             return task
         self.errors = measure_errors(self.reference, labelled, self.trains_reference, self.seed)
         if not task.tolerance:
@@ -117,8 +168,11 @@ class Distillation:
         if real.y is None or not self._distils:
             return None
         examples = surrogates.Examples(real.rows, real.y, noisy=True)
-        limits = labelled.most_steps, lambda _: False
-        return surrogates.distil(self.surrogate, examples, self.task, self.seed, *limits, corpus)
+        kind = "boosted" if self.surrogate == "early_exit" else self.surrogate
+        *_, largest = surrogates.distil(
+            kind, examples, self.task, self.seed, labelled.most_steps, corpus
+        )
+        return largest
 
     @property
     def _distils(self) -> bool:
@@ -154,6 +208,8 @@ class Distillation:
         schema, reference = labelled.real.rows.schema, labelled.reference
         if not isinstance(self.surrogate, str):
             return self.surrogate
+        if self.surrogate == "early_exit" and (needed := self._why_no_early_exit(labelled)):
+            raise InputError(f"`surrogate='early_exit'` takes {needed}.")
         if labelled.reads_text:
             readers = ["linear"] if self.embedding is None else ["kernel", "linear"]
             if self.surrogate == "auto":
@@ -180,6 +236,8 @@ class Distillation:
         enough_for_gate = self._gate_needs_no_labels and count // 3 >= min(n_rows, 5000)
         n_for_gate = count // 3 if enough_for_gate else 0
         n_for_surrogate = count - n_for_gate if self._distils else 0
+        if self.surrogate == "early_exit" and n_for_gate:
+            n_for_surrogate = 0
         if self.synthetic_budget is not None and self.trains_reference and not n_for_gate:
             n_for_surrogate //= 1 + RETRAINED_FOLDS  # each fold has a surrogate of its own
         if not n_for_surrogate + n_for_gate:
@@ -201,29 +259,39 @@ class Distillation:
         if not self._distils:
             return surrogates.fit_cart(real, truth, task, self.rng)
 
-        unseen = labelled.for_gate[np.arange(min(len(labelled.for_gate), 10_000))]
-
-        def is_enough(surrogate: Predictor) -> bool:
-            """More trees would only cost time if nearly every row of every class is safe."""
-            if unseen.answers is None or not len(unseen):
-                return False
-            unsafe = ~task.safe(None, surrogate.answers(unseen.rows), unseen.answers)
-            classes = rows_by_label(unseen.answers).values() if task.classifies else [slice(None)]
-            return bool(
-                np.mean([unsafe[rows].mean() for rows in classes]) < min(0.01, self.allowance / 5)
-            )
-
-        limits, examples = (labelled.most_steps, is_enough), labelled.examples()
-        if self.errors is not None:
-            examples = replace(examples, weights=self.errors.weights(examples.rows.matrix))
-        surrogate = surrogates.distil(self.surrogate, examples, task, self.seed, *limits, corpus)
-        compared = unseen if len(unseen) else real
-        if "proba" in compared.extras and reference.classes_ is not None:
-            return match_reference(surrogate, reference.classes_, compared)
+        for surrogate in self._distilled(labelled, corpus, labelled.most_steps):
+            if self._is_enough(surrogate, labelled.unseen):
+                break
         return surrogate
 
+    def _distilled(
+        self, labelled: LabelledRows, corpus: Corpus | None, most_steps: int
+    ) -> Iterator[Compiled]:
+        examples, classes = labelled.examples(), labelled.reference.classes_
+        if self.errors is not None:
+            examples = replace(examples, weights=self.errors.weights(examples.rows.matrix))
+        compared = labelled.unseen if len(labelled.unseen) else labelled.real
+        for each in surrogates.distil(
+            self.surrogate, examples, self.task, self.seed, most_steps, corpus
+        ):
+            has_proba = "proba" in compared.extras
+            yield (
+                match_reference(each, classes, compared)
+                if has_proba and classes is not None
+                else each
+            )
+
+    def _is_enough(self, surrogate: Predictor, unseen: Sample) -> bool:
+        """More trees would only cost time if nearly every row of every class is safe."""
+        if unseen.answers is None or not len(unseen):
+            return False
+        unsafe = ~self.task.safe(None, surrogate.answers(unseen.rows), unseen.answers)
+        classes = rows_by_label(unseen.answers).values() if self.task.classifies else [slice(None)]
+        rate = np.mean([unsafe[rows].mean() for rows in classes])
+        return bool(rate < min(0.01, self.allowance / 5))
+
     def _gate(
-        self, labelled: LabelledRows, surrogate: Predictor, corpus: Corpus | None
+        self, labelled: LabelledRows, surrogate: Predictor, corpus: Corpus | None, learnt_rows: bool
     ) -> Predictor:
         sample = labelled.for_gate if len(labelled.for_gate) else labelled.real
         ranks = sample.ranks(self.rng)
@@ -232,7 +300,7 @@ class Distillation:
         if self._confidence_is_enough(labelled, surrogate, corpus):
             return gates.confidence_gate(sample.rows.schema)
 
-        if len(labelled.for_gate) or self.gate == "platt" or ranks.max() < 10:
+        if len(labelled.for_gate) or self.gate == "platt" or ranks.max() < 10 or not learnt_rows:
             assert sample.answers is not None
             reference, (answers, outputs) = sample.answers, surrogate.run(sample.rows)
         else:
@@ -242,7 +310,8 @@ class Distillation:
         if can_be_sure and target.all():  # with no failure to learn from, all rows would tie
             return gates.confidence_gate(sample.rows.schema)
         # A boosted surrogate takes most of the time that routing may cost; else the gate can.
-        spare = labelled.most_steps if len(labelled.for_gate) and self.surrogate != "boosted" else 0
+        is_large = self.surrogate in ("boosted", "early_exit")
+        spare = labelled.most_steps if len(labelled.for_gate) and not is_large else 0
         data = GateData(
             sample.rows,
             target,

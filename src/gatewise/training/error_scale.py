@@ -7,7 +7,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from gatewise.runtime.programs.trees import Trees
 from gatewise.stats.arrays import Floats
-from gatewise.training.fitting.linear import compile_boosted, fit_quietly, observed
+from gatewise.training.fitting.binning import Binned
+from gatewise.training.fitting.linear import fit_quietly, observed
 from gatewise.training.reference import LabelledRows, get_reference, with_answers
 
 CAP_QUANTILE = 0.995
@@ -21,6 +22,10 @@ class ErrorScale(NamedTuple):
     cap: float
     local: Trees | None
 
+    def at(self, matrix: Floats) -> Floats | float:
+        """Return the error to expect on each row."""
+        return self.mean if self.local is None else np.exp(self.local.raw(matrix)[:, 0])
+
     def weights(self, matrix: Floats) -> Floats | None:
         """Weigh each row by how much a small departure from the reference adds to its error.
 
@@ -28,7 +33,7 @@ class ErrorScale(NamedTuple):
         """
         if self.local is None:
             return None
-        exactness = self.mean / np.exp(self.local.raw(matrix)[:, 0])
+        exactness = self.mean / self.at(matrix)
         # The root leaves the rows with large errors enough weight to be learnt too.
         return np.asarray(np.sqrt(np.clip(exactness, 0.05, 20)))
 
@@ -57,5 +62,7 @@ def measure_errors(
             min_samples_leaf=50,
             early_stopping=False,
         )
-        local = compile_boosted(fit_quietly(booster, matrix, np.minimum(errors, cap)), matrix)
+        capped = np.minimum(errors, cap)
+        binned = Binned(matrix, capped, seed)
+        local = binned.compile(fit_quietly(booster, binned.bins, capped))
     return ErrorScale(float(errors.mean() or cap), cap, local)

@@ -39,10 +39,16 @@ class LabelledRows:
 
     @property
     def most_steps(self) -> int:
-        """The most that a model which stands in for this reference may cost a row."""
-        if isinstance(self.reference, Compiled):
-            return min(surrogates.MOST_STEPS, self.reference.program.steps // 4)
-        return surrogates.MOST_STEPS
+        """The most splits that a row may pass in a model which stands in for this reference."""
+        if not isinstance(self.reference, Compiled):
+            return surrogates.MOST_STEPS
+        steps = getattr(self.reference.program, "steps", None) or int(self.reference.cost)
+        return min(surrogates.MOST_STEPS, steps // 4)
+
+    @property
+    def unseen(self) -> Sample:
+        """Some synthetic rows that the surrogate does not learn from, if there are any."""
+        return self.for_gate[np.arange(min(len(self.for_gate), 10_000))]
 
     def examples(self) -> surrogates.Examples:
         """Return all that the surrogate may learn from."""
@@ -141,8 +147,7 @@ def with_answers(sample: Sample, reference: Predictor, task: Task) -> Sample:
     if classes is None or len(classes) > MOST_SOFT_CLASSES:
         answers = reference.answers(rows)
     else:
-        answers, outputs = reference.run(rows)
-        proba = reference.probabilities_from(outputs)
+        answers, proba = reference.answers_and_probabilities(rows)
         if are_graded(proba) and np.isfinite(proba).all():
             extras = extras | {"proba": proba.astype(np.float32)}
     answers = task.read_answers("The reference's output", task.as_given(answers))

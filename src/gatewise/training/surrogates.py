@@ -1,6 +1,6 @@
 """The built-in surrogates: distilled from the reference's answers, or the paper's plain tree."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ from gatewise.training.fitting.text import Corpus, fit_text_linear
 from gatewise.training.importing.programs import import_trees
 from gatewise.training.samples import Sample
 
-KINDS = ("auto", "boosted", "tree", "linear", "kernel", "cart")
+KINDS = ("auto", "early_exit", "boosted", "tree", "linear", "kernel", "cart")
 
 MOST_STEPS = 880
 TREE_LEAVES = 256
@@ -54,13 +54,11 @@ def distil(
     task: Task,
     seed: int,
     most_steps: int,
-    is_enough: Callable[[Compiled], bool],
     corpus: Corpus | None,
-) -> Compiled:
-    """Fit a surrogate of this `kind`.
+) -> Iterator[Compiled]:
+    """Yield a surrogate of this `kind`. A boosted one comes at growing sizes, up to `most_steps`.
 
-    A boosted one grows until a row costs `most_steps`, or until it `is_enough`. Given a `corpus`, a
-    linear or kernel one reads the text too.
+    Given a `corpus`, a linear or kernel one reads the text too.
     """
     rows, target, classify, classes = examples.rows, examples.answers, task.classifies, None
     proba = examples.proba if kind in ("boosted", "tree") else None
@@ -75,41 +73,31 @@ def distil(
         return _surrogate(rows, f"{kind}, {size}", task, classes_=classes, program=program, **more)
 
     matrix = observed(rows.matrix)
-    if classes is not None and len(classes) == 1:
-        return wrap(constant(1.0, matrix.shape[1]))
     # Boosted trees and text models overshoot, and would give a negative count, say. Any other model
     # that leaves the range is extrapolating, so its row is escalated instead.
     n_classes, bounds = (None, answer_range(target)) if classes is None else (len(classes), None)
-    if kind == "linear" and corpus is not None:
+    if n_classes == 1:
+        yield wrap(constant(1.0, matrix.shape[1]))
+    elif kind == "linear" and corpus is not None:
         text, program = fit_text_linear(rows, corpus, target, classify)
-        return wrap(program, text=text, bounds=bounds)
-    if kind == "kernel":
+        yield wrap(program, text=text, bounds=bounds)
+    elif kind == "kernel":
         if corpus is not None:
             matrix = np.hstack([matrix, corpus.counts, corpus.vectors])
         kernel = fit_kernel(matrix, target, classify, np.random.default_rng(seed))
-        return wrap(kernel, text=None if corpus is None else TextFeatures(corpus.encoder, None))
-    if kind == "linear":
-        return wrap(fit_linear(matrix, rows.schema.n_levels, target, classify))
-    if kind == "tree":
+        yield wrap(kernel, text=None if corpus is None else TextFeatures(corpus.encoder, None))
+    elif kind == "linear":
+        yield wrap(fit_linear(matrix, rows.schema.n_levels, target, classify))
+    elif kind == "tree":
         tree = _fit_tree(*ensembles.with_every_class(matrix, target, proba), task, seed)
         if proba is not None:
             ensembles.fill_leaves(tree, matrix, proba)
-        return wrap(import_trees(tree), estimator=tree)
-    sizes = ensembles.grow(
-        matrix,
-        target,
-        n_classes,
-        most_steps,
-        seed,
-        proba=proba,
-        weights=examples.weights,
-        noisy=examples.noisy,
-    )
-    for trees in sizes:
-        surrogate = wrap(trees, bounds=bounds)
-        if is_enough(surrogate):
-            break
-    return surrogate
+        yield wrap(import_trees(tree), estimator=tree)
+    else:
+        sizes = ensembles.grow(
+            matrix, target, n_classes, most_steps, seed, proba, examples.weights, examples.noisy
+        )
+        yield from (wrap(trees, bounds=bounds) for trees in sizes)
 
 
 def answer_range(answers: Array) -> Floats:

@@ -3,7 +3,9 @@
 Costs are rough nanoseconds on one core with AVX2. Only their ratios matter.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +21,18 @@ if TYPE_CHECKING:
 
 _MOST_OUTPUTS, _MOST_MASKS = 4096, 2**19  # they bound each thread's scratch space
 _LOADING_KERNELS = 1e8
+_RANKING = 3.0  # of one value
+_EAGER = ContextVar("eager", default=False)
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Within this, a batch that suits the sweep gets it at once, since many more are to follow."""
+    token = _EAGER.set(True)
+    try:
+        yield
+    finally:
+        _EAGER.reset(token)
 
 
 class Cost(NamedTuple):
@@ -38,9 +52,10 @@ class Sweep(NamedTuple):
     layouts: tuple[sweep.Layout, ...]
     cost: Cost
 
-    def rows_per_task(self, n_rows: int) -> int:
-        """Return how many rows to give a thread at a time: whole blocks."""
-        return -(-block_size(n_rows, 1, int(self.cost.of(BLOCK)) // BLOCK) // BLOCK) * BLOCK
+    def rows_per_task(self, n_rows: int, most: int = 32_768) -> int:
+        """Return how many rows to give a thread at a time: whole blocks, up to about `most`."""
+        rows = min(block_size(n_rows, 1, int(self.cost.of(BLOCK)) // BLOCK), most + 1)
+        return -(-rows // BLOCK) * BLOCK
 
 
 class Chooser:
@@ -53,10 +68,10 @@ class Chooser:
     def __init__(self, ensembles: Sequence["Trees"], kernel: Any) -> None:
         self._ensembles, self._kernel = ensembles, kernel
         self._walk = sum(_walk_cost(trees) for trees in ensembles)
-        self._least = _sweep_cost(ensembles, sum(len(trees.leaves) for trees in ensembles))
+        self._n_leaves = sum(len(trees.leaves) for trees in ensembles)
         self._set_up = 2e6 + sum(_layout_cost(trees) for trees in ensembles)
         self._forgone = 0.0
-        self._fewest_rows = self._least.block / max(self._walk, 1)
+        self._fewest_rows = _sweep_cost(ensembles, self._n_leaves, 0).block / max(self._walk, 1)
 
     def choose(self, n_rows: int) -> Sweep | None:
         """Return the sweep, or None if these rows had better walk."""
@@ -64,9 +79,11 @@ class Chooser:
             return None
         walking = self._walk * n_rows
         if "sweep" not in vars(self):
-            self._forgone += max(walking - self._least.of(n_rows), 0)
+            n_masks = sum(trees.n_thresholds for trees in self._ensembles)
+            gain = walking - _sweep_cost(self._ensembles, self._n_leaves, n_masks).of(n_rows)
+            self._forgone += max(gain, 0)
             loading = 0 if self._kernel.signatures else _LOADING_KERNELS
-            if self._forgone < self._set_up + loading:
+            if gain <= 0 or (self._forgone < self._set_up + loading and not _EAGER.get()):
                 return None
         return self.sweep if self.sweep and self.sweep.cost.of(n_rows) < walking else None
 
@@ -92,9 +109,16 @@ class Chooser:
             for trees, part, share in zip(self._ensembles, parts, shares, strict=False)
         )
         swept = (layout.trees["n_leaves"][layout.trees["levels"] == 0] for layout in layouts)
-        cost = _sweep_cost(self._ensembles, sum(int(n_leaves.sum()) for n_leaves in swept))
-        block = cost.block + 2.0 * plan.n_masks + len(plan.terms)
-        return Sweep(plan, layouts, Cost(block, cost.row + 3.0 * len(plan.features)))
+        cost = _sweep_cost(self._ensembles, sum(int(each.sum()) for each in swept), plan.n_masks)
+        block = cost.block + len(plan.terms)
+        return Sweep(plan, layouts, Cost(block, cost.row + _RANKING * len(plan.features)))
+
+
+def batch_costs(trees: "Trees") -> tuple[float, float]:
+    """Return what a row of a large batch costs the better kernel: to read, and in the trees."""
+    walk = 1.0 * trees.n_features, _walk_cost(trees) - trees.n_features
+    in_trees = _sweep_cost([trees], len(trees.leaves), trees.n_thresholds).of(BLOCK) / BLOCK
+    return min(walk, (_RANKING * min(trees.n_features, len(trees.feature)), in_trees), key=sum)
 
 
 def _walk_cost(trees: "Trees") -> float:
@@ -105,8 +129,11 @@ def _layout_cost(trees: "Trees") -> float:
     return 300.0 * len(trees.feature) + 1e5 * min(trees.n_features, len(trees.feature))
 
 
-def _sweep_cost(ensembles: Sequence["Trees"], n_leaves: int) -> Cost:
-    """Return the cost of the trees alone, without filling the masks."""
+def _sweep_cost(ensembles: Sequence["Trees"], n_leaves: int, n_masks: int) -> Cost:
+    """Return the cost without ranking the rows. Masks and leaves beyond the cache cost more."""
     n_trees = sum(len(trees.roots) for trees in ensembles)
-    n_sums = sum(len(trees.roots) * -(-trees.leaves.shape[1] // sweep.CHUNK) for trees in ensembles)
-    return Cost(4000 + 2.4 * n_leaves + 50 * n_trees, 0.4 * n_sums)
+    a_split, adding = 2.4 * min(1 + n_masks / 30_000, 6), 0.0
+    for trees in ensembles:
+        a_sum = 0.4 + 4 * min(trees.leaves.nbytes / 50e6, 1)
+        adding += a_sum * len(trees.roots) * -(-trees.leaves.shape[1] // sweep.CHUNK)
+    return Cost(4000 + a_split * n_leaves + 3.0 * n_masks + 50 * n_trees, adding)

@@ -34,8 +34,8 @@ class _Composite(msgspec.Struct, frozen=True, eq=False, tag=True):
         return 1
 
     @property
-    def steps(self) -> int:
-        return sum(part.steps for part in self.parts)
+    def cost(self) -> float:
+        return sum(part.cost for part in self.parts)
 
 
 class Blend(_Composite, frozen=True, eq=False):

@@ -12,6 +12,7 @@ from gatewise.runtime.jit import inlined, kernel
 from gatewise.stats.arrays import Array, Floats
 
 LANES = 16
+_ROWS_A_PASS = 8192  # through all trees: enough to pay for loading each into the cache
 LARGEST = np.finfo(np.float64).max
 
 # A split's children are the nodes `left` and `left + 1`. A leaf's threshold is infinite and its
@@ -53,6 +54,7 @@ def _descend(nodes: Array, keys: Floats, start: int, stride: int, at: Array, dep
                 break
 
 
+@kernel
 def sum_trees(packed: Packed, matrix: Floats, raw: Floats) -> None:
     """Write each row's raw outputs."""
     sum_keyed(packed, make_keys(matrix, matrix.shape[1]), raw)
@@ -61,18 +63,32 @@ def sum_trees(packed: Packed, matrix: Floats, raw: Floats) -> None:
 @kernel
 def sum_keyed(packed: Packed, keys: Floats, sums: Floats) -> None:
     """Write each row's raw outputs into `sums`. `keys` is (rows, 2 × features)."""
-    nodes, trees, leaf_of, leaves, base, divisor = packed
+    start_sums(packed[4], sums)
+    add_keyed(packed, packed[1], keys, sums)
+    flat = sums.ravel()
+    for index in range(len(flat)):
+        flat[index] /= packed[5]
+
+
+@inlined
+def start_sums(base: Floats, sums: Floats) -> None:
+    for row in range(len(sums)):
+        for output in range(len(base)):
+            sums[row, output] = base[output]
+
+
+@kernel
+def add_keyed(packed: Packed, trees: Array, keys: Floats, sums: Floats) -> None:
+    """Add the leaves of some of the packed trees to the (rows, outputs) `sums`."""
+    nodes, _, leaf_of, leaves = packed[:4]
     n_rows, n_keys = keys.shape
     width = leaves.shape[1]
     flat = keys.ravel()
     at = np.empty(LANES, np.uint64)  # unsigned indices spare Numba's check for negative ones
-    for row in range(n_rows):
-        for output in range(len(base)):
-            sums[row, output] = base[output]
-
     n_grouped = n_rows - n_rows % LANES
-    for tree in trees:
-        for first in range(0, n_grouped, LANES):
+    for index in range(-(-n_grouped // _ROWS_A_PASS) * len(trees)):
+        tree, start = trees[index % len(trees)], index // len(trees) * _ROWS_A_PASS
+        for first in range(start, min(start + _ROWS_A_PASS, n_grouped), LANES):
             for lane in range(LANES):
                 at[lane] = tree["root"]
             _descend(nodes, flat, first * n_keys, n_keys, at, tree["depth"])
@@ -97,10 +113,6 @@ def sum_keyed(packed: Packed, keys: Floats, sums: Floats) -> None:
                 offset, leaf = trees[first + lane]["output"], leaf_of[at[lane]]
                 for output in range(width):
                     sums[row, offset + output] += leaves[leaf, output]
-
-    for row in range(n_rows):
-        for output in range(len(base)):
-            sums[row, output] /= divisor
 
 
 @kernel

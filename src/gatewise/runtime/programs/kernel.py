@@ -39,8 +39,8 @@ class Kernel(msgspec.Struct, frozen=True, eq=False, tag=True):
         return len(self.base)
 
     @property
-    def steps(self) -> int:
-        """The cost of a row, in the units of `Trees.steps`."""
+    def cost(self) -> int:
+        """The cost of a row, in the units of `Trees.cost`."""
         return (self.landmarks.size + self.weights.size) // 16
 
     def describe(self) -> str:

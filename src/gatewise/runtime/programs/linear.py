@@ -38,8 +38,8 @@ class Linear(msgspec.Struct, frozen=True, eq=False, tag=True):
         return len(self.fill)
 
     @property
-    def steps(self) -> int:
-        """The cost of a row, in the units of `Trees.steps`."""
+    def cost(self) -> int:
+        """The cost of a row, in the units of `Trees.cost`."""
         return self.n_features * (1 + len(self.base) // 8)
 
     @property
@@ -59,7 +59,7 @@ class Linear(msgspec.Struct, frozen=True, eq=False, tag=True):
         def run(rows: slice) -> None:
             _add_terms(self.n_levels, self.fill, self.weights, matrix[rows], sums[rows])
 
-        for_blocks(run, len(matrix), block_size(len(matrix), self.n_features, self.steps))
+        for_blocks(run, len(matrix), block_size(len(matrix), self.n_features, self.cost))
         return sums
 
 

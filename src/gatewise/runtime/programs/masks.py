@@ -131,18 +131,34 @@ def empty_masks(n_masks: int) -> Array:
     return words[(WORDS - np.int64(words.ctypes.data) // 2 % WORDS) :]
 
 
+@inlined
+def empty_ranks(n_features: int) -> Array:
+    return np.empty((max(n_features, 1), BLOCK), np.uint32)
+
+
 @kernel
-def fill_masks(plan: MaskPlan, rows: Floats, first_column: int, masks: Array) -> None:
-    """Write the masks of at most a block of rows, which hold the columns from `first_column` on."""
-    values, ranks = np.empty(len(rows)), np.empty(len(rows), np.uint32)
-    for feature in plan.features:
-        column = feature["column"] - first_column
+def fill_masks(plan: MaskPlan, rows: Floats, first_column: int, masks: Array, kept: Array) -> None:
+    """Write the masks of at most a block of rows, which hold the columns from `first_column` on.
+
+    The ranks go to `kept`, which is (1, BLOCK), or has a row for each of the plan's features.
+    """
+    values = np.empty(len(rows))
+    for index, feature in enumerate(plan.features):
+        column, ranks = feature["column"] - first_column, kept[index % len(kept)][: len(rows)]
         if not 0 <= column < rows.shape[1]:
             continue
         for row in range(len(rows)):
             values[row] = rows[row, column]
         _rank(feature, plan.buckets, plan.edges, values, ranks)
         _mark(feature, ranks, masks)
+        _combine(feature, plan.starts, plan.terms, masks)
+
+
+@kernel
+def refill_masks(plan: MaskPlan, kept: Array, n_rows: int, masks: Array) -> None:
+    """Write the masks from ranks that `fill_masks` has found."""
+    for index, feature in enumerate(plan.features):
+        _mark(feature, kept[index][:n_rows], masks)
         _combine(feature, plan.starts, plan.terms, masks)
 
 

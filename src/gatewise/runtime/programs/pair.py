@@ -7,7 +7,7 @@ import numpy as np
 from gatewise.runtime.jit import inlined, kernel
 from gatewise.runtime.programs.choice import Chooser
 from gatewise.runtime.programs.descent import Packed, make_keys, set_keys, sum_keyed
-from gatewise.runtime.programs.masks import BLOCK, MaskPlan, empty_masks, fill_masks
+from gatewise.runtime.programs.masks import BLOCK, MaskPlan, empty_masks, empty_ranks, fill_masks
 from gatewise.runtime.programs.sweep import Layout, sum_block
 from gatewise.runtime.programs.trees import Trees
 from gatewise.runtime.threads import block_size, in_blocks
@@ -90,9 +90,13 @@ def with_cues(matrix: Floats, outputs: Floats) -> Floats:
     return wider
 
 
-@inlined
-def _withhold(matrix: Floats, gaps: Bools, scores: Floats) -> None:
-    for row in range(len(matrix)):
+@kernel
+def withhold(matrix: Floats, gaps: Bools, scores: Floats) -> None:
+    """Make the score of each row that is not `scorable` NaN."""
+    flat, all_finite = matrix.ravel(), True
+    for index in range(len(flat)):
+        all_finite &= abs(flat[index]) < np.inf
+    for row in range(0 if all_finite else len(matrix)):
         if not _is_scorable(matrix, row, gaps):
             scores[row] = np.nan
 
@@ -108,7 +112,7 @@ def _walk_pair(
         for index, cue in enumerate(_cues(raw[row])):
             set_keys(keys[row], n_features + index, cue)
     sum_keyed(gate, keys, scores.reshape((n_rows, 1)))
-    _withhold(matrix, gaps, scores)
+    withhold(matrix, gaps, scores)
 
 
 @kernel
@@ -122,14 +126,14 @@ def _sweep_pair(
     raw: Floats,
 ) -> None:
     """The features are ranked once for both, and the cues when the surrogate has answered."""
-    masks, cues = empty_masks(plan.n_masks), np.empty((BLOCK, N_CUES))
+    masks, ranks, cues = empty_masks(plan.n_masks), empty_ranks(1), np.empty((BLOCK, N_CUES))
     for start in range(0, len(matrix), BLOCK):
         block = slice(start, start + BLOCK)
         rows, outputs = matrix[block], raw[block]
-        fill_masks(plan, rows, 0, masks)
+        fill_masks(plan, rows, 0, masks, ranks)
         sum_block(surrogate, masks, outputs)
         for row in range(len(rows)):
             cues[row, 0], cues[row, 1], cues[row, 2] = _cues(outputs[row])
-        fill_masks(plan, cues[: len(rows)], len(gaps), masks)
+        fill_masks(plan, cues[: len(rows)], len(gaps), masks, ranks)
         sum_block(gate, masks, scores[block].reshape((len(rows), 1)))
-        _withhold(rows, gaps, scores[block])
+        withhold(rows, gaps, scores[block])

@@ -17,7 +17,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gatewise.runtime.jit import inlined, kernel
-from gatewise.runtime.programs.masks import BITS, BLOCK, WORDS, MaskPlan, empty_masks, fill_masks
+from gatewise.runtime.programs.masks import (
+    BITS,
+    BLOCK,
+    WORDS,
+    MaskPlan,
+    empty_masks,
+    empty_ranks,
+    fill_masks,
+)
 from gatewise.runtime.programs.simd import full, load, store
 from gatewise.runtime.programs.unrolling import Unrolled
 from gatewise.stats.arrays import Array, Floats, Ints, Ints32
@@ -86,9 +94,9 @@ def _oblivious_levels(trees: Array, splits: Array) -> Ints:
 @kernel
 def sum_trees(plan: MaskPlan, layout: Layout, matrix: Floats, raw: Floats) -> None:
     """Write each row's raw outputs."""
-    masks = empty_masks(plan.n_masks)
+    masks, ranks = empty_masks(plan.n_masks), empty_ranks(1)
     for start in range(0, len(matrix), BLOCK):
-        fill_masks(plan, matrix[start : start + BLOCK], 0, masks)
+        fill_masks(plan, matrix[start : start + BLOCK], 0, masks, ranks)
         sum_block(layout, masks, raw[start : start + BLOCK])
 
 
@@ -96,22 +104,40 @@ def sum_trees(plan: MaskPlan, layout: Layout, matrix: Floats, raw: Floats) -> No
 def sum_block(layout: Layout, masks: Array, raw: Floats) -> None:
     """Write the raw outputs of the rows whose masks are filled."""
     n_rows, n_outputs = raw.shape
-    by_row, by_output = (1, BLOCK) if layout.width == 1 else (layout.width, 1)
-    sums = np.zeros(BLOCK * max(n_outputs, layout.width))
+    sums = np.empty((n_outputs, BLOCK))
+    for output in range(n_outputs):
+        sums[output, :n_rows] = layout.base[output]
+    add_block(layout, layout.trees, masks, sums, 0, n_rows)
     for output in range(n_outputs):
         for row in range(n_rows):
-            sums[np.uint64(row * by_row + output * by_output)] = layout.base[output]
-    add_trees(layout, layout.trees, masks, n_rows, sums)
-    for output in range(n_outputs):
-        for row in range(n_rows):
-            raw[row, output] = sums[np.uint64(row * by_row + output * by_output)] / layout.divisor
+            raw[row, output] = sums[output, row] / layout.divisor
 
 
 @kernel
-def add_trees(layout: Layout, trees: Array, masks: Array, n_rows: int, sums: Floats) -> None:
-    """Add the leaves of some of the layout's trees, which are best sorted by output.
+def add_block(
+    layout: Layout, trees: Array, masks: Array, sums: Floats, start: int, n_rows: int
+) -> None:
+    """Add some of the layout's trees to the (outputs, rows) `sums`, from the row `start` on."""
+    if layout.width == 1:
+        _add_trees(layout, trees, masks, n_rows, sums.ravel()[start:], sums.shape[1])
+        return
+    by_row = np.zeros((n_rows, layout.width))
+    for output in range(len(sums)):
+        for row in range(n_rows):
+            by_row[row, output] = sums[output, np.uint64(start + row)]
+    _add_trees(layout, trees, masks, n_rows, by_row.ravel(), 0)
+    for output in range(len(sums)):
+        for row in range(n_rows):
+            sums[output, np.uint64(start + row)] = by_row[row, output]
 
-    `sums` is flat: (outputs, BLOCK) if a leaf holds one value, and otherwise (BLOCK, width).
+
+@kernel
+def _add_trees(
+    layout: Layout, trees: Array, masks: Array, n_rows: int, sums: Floats, pitch: int
+) -> None:
+    """The trees are best sorted by output.
+
+    `sums` is flat: (outputs, `pitch`) if a leaf holds one value, and otherwise (rows, width).
     """
     splits, values, width = layout.splits, layout.values, layout.width
     past, numbers = empty_masks(layout.most_leaves + 1), empty_masks(GROUP * BITS)
@@ -140,7 +166,7 @@ def add_trees(layout: Layout, trees: Array, masks: Array, n_rows: int, sums: Flo
         a, b, c, d, e, f, g, h = first_values  # a tuple stays in registers
         firsts = a, b, c, d, e, f, g, h
         if width == 1:
-            _add_values(values, firsts, numbers, n_rows, sums, output * BLOCK)
+            _add_values(values, firsts, numbers, n_rows, sums, output * pitch)
         else:
             _add_vectors(values, firsts, numbers, n_rows, sums, width)
 

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from gatewise.runtime.programs import descent, sweep
-from gatewise.runtime.programs.choice import Chooser
+from gatewise.runtime.programs.choice import Chooser, batch_costs
 from gatewise.runtime.programs.links import Link
 from gatewise.runtime.threads import block_size, in_blocks
 from gatewise.stats.arrays import Bools, Floats, Ints32
@@ -80,8 +80,17 @@ class Trees(msgspec.Struct, frozen=True, eq=False, dict=True, tag=True):
 
     @cached_property
     def steps(self) -> int:
-        """The most splits that a row can pass, summed over the trees: a measure of cost."""
+        """The most splits that a row can pass, summed over the trees."""
         return int(self.packed[1]["depth"].sum())
+
+    @cached_property
+    def n_thresholds(self) -> int:
+        return len(np.unique(self.threshold))
+
+    @property
+    def cost(self) -> float:
+        """Rough nanoseconds for a row of a large batch. It does not depend on the machine."""
+        return sum(batch_costs(self))
 
     @property
     def n_outputs(self) -> int:
@@ -90,6 +99,31 @@ class Trees(msgspec.Struct, frozen=True, eq=False, dict=True, tag=True):
     def describe(self) -> str:
         n_trees = len(self.roots)
         return f"{n_trees:,} tree{'s' * (n_trees != 1)} with {len(self.leaves):,} leaves"
+
+    def rows_per_walk(self, n_rows: int) -> int:
+        """Trees beyond the cache are loaded anew for each block of rows, so theirs are large."""
+        width = self.n_features if len(self.feature) < 50_000 else self.n_features // 16 + 1
+        return block_size(n_rows, width, self.steps)
+
+    def part(self, start: int, end: int) -> "Trees":
+        """Return some of the trees, without the others' splits and leaves."""
+        n_splits, roots = len(self.feature), self.roots[start:end]
+        reached, nodes = np.zeros(n_splits + len(self.leaves), bool), roots
+        while len(nodes):  # a leaf, being ~number, counts from the end
+            reached[nodes] = True
+            nodes = np.unique(self.children[nodes[nodes >= 0]])
+        splits, leaves = reached[:n_splits], reached[n_splits:][::-1]
+        numbers = np.r_[splits.cumsum() - 1, -leaves.cumsum()[::-1]].astype(np.int32)
+        return msgspec.structs.replace(
+            self,
+            feature=self.feature[splits],
+            threshold=self.threshold[splits],
+            missing_left=self.missing_left[splits],
+            children=numbers[self.children[splits]],
+            roots=numbers[roots],
+            outputs=self.outputs[start:end],
+            leaves=self.leaves[leaves],
+        )
 
     def raw(self, matrix: Floats) -> Floats:
         """Return the outputs before the link, shaped (rows, outputs)."""
@@ -104,7 +138,7 @@ class Trees(msgspec.Struct, frozen=True, eq=False, dict=True, tag=True):
             descent.sum_trees(self.packed, np.ascontiguousarray(matrix, np.float64), raw)
         else:
             run = partial(descent.sum_trees, self.packed)
-            in_blocks(run, block_size(n_rows, n_features, self.steps), matrix, raw)
+            in_blocks(run, self.rows_per_walk(n_rows), matrix, raw)
         return raw
 
 

@@ -14,11 +14,14 @@ from sklearn.ensemble import (
 
 from gatewise.runtime.programs.trees import Trees
 from gatewise.stats.arrays import Array, Floats
-from gatewise.training.fitting.linear import compile_boosted, fit_quietly
+from gatewise.training.fitting.binning import Binned
+from gatewise.training.fitting.linear import fit_quietly
+from gatewise.training.importing.programs import import_trees
 
 DEPTH = 8
 FEWEST_ROUNDS = 20
 MOST_FOREST_ROWS = 100_000
+MOST_FOREST_CELLS = 200_000_000  # trees × rows × classes, since each leaf holds every class
 # Beyond these log-odds a class is as good as certain, and trees are better spent elsewhere.
 MOST_LOG_ODDS = 7.0
 
@@ -29,7 +32,6 @@ def grow(
     n_classes: int | None,
     most_steps: int,
     seed: int,
-    *,
     proba: Floats | None,
     weights: Floats | None,
     noisy: bool,
@@ -43,7 +45,7 @@ def grow(
     n_rounds = most_steps // (DEPTH * n_outputs)
     if n_classes is not None and n_outputs > 1 and n_rounds < FEWEST_ROUNDS:
         # Boosting spends a tree on each class; the trees of a forest serve all classes at once.
-        yield from _grow_forest(matrix, target, proba, max(most_steps // 24, 4), seed)
+        yield from _grow_forest(matrix, target, proba, n_classes, most_steps, seed)
         return
     kind, columns = HistGradientBoostingRegressor, target.reshape(len(target), -1).T
     if proba is not None:
@@ -59,11 +61,14 @@ def grow(
         "l2_regularization": 1.0,
         "early_stopping": False,
     }
+    binned = Binned(matrix, columns.T if len(columns) > 1 else columns[0], seed)
     boosters = [kind(warm_start=True, random_state=seed, **settings) for _ in columns]
     for count in _sizes(max(n_rounds, FEWEST_ROUNDS))[-1 if noisy else 0 :]:
         for booster, column in zip(boosters, columns, strict=True):
-            fit_quietly(booster.set_params(max_iter=count), matrix, column, sample_weight=weights)
-        parts = [compile_boosted(booster, matrix) for booster in boosters]
+            fit_quietly(
+                booster.set_params(max_iter=count), binned.bins, column, sample_weight=weights
+            )
+        parts = [binned.compile(booster) for booster in boosters]
         trees = parts[0] if len(parts) == 1 else side_by_side(parts)
         if proba is not None:
             trees = msgspec.structs.replace(trees, link="sigmoid" if n_classes == 2 else "softmax")
@@ -116,17 +121,19 @@ def with_every_class(matrix: Floats, target: Array, proba: Floats | None) -> tup
 
 
 def _grow_forest(
-    matrix: Floats, target: Array, proba: Floats | None, n_trees: int, seed: int
+    matrix: Floats, target: Array, proba: Floats | None, n_classes: int, most_steps: int, seed: int
 ) -> Iterator[Trees]:
     """Random cuts give smoother borders between the classes than a plain forest's do."""
-    n_features = matrix.shape[1]
+    n_features, n_rows = matrix.shape[1], min(len(matrix), MOST_FOREST_ROWS)
+    n_trees = max(min(most_steps // 24, MOST_FOREST_CELLS // (n_rows * n_classes)), 4)
+    n_rows = min(n_rows, MOST_FOREST_CELLS // (n_trees * n_classes))
     forest = ExtraTreesClassifier(
         criterion="entropy",
         max_depth=20,
         min_samples_leaf=2,
         max_features=min(n_features, round(1.6 * n_features**0.5)),
-        bootstrap=len(matrix) > MOST_FOREST_ROWS,
-        max_samples=MOST_FOREST_ROWS if len(matrix) > MOST_FOREST_ROWS else None,
+        bootstrap=len(matrix) > n_rows,
+        max_samples=n_rows if len(matrix) > n_rows else None,
         warm_start=True,
         random_state=seed,
     )
@@ -134,7 +141,7 @@ def _grow_forest(
         fit_quietly(forest.set_params(n_estimators=count), *with_every_class(matrix, target, proba))
         if proba is not None:
             fill_leaves(forest, matrix, proba)
-        yield compile_boosted(forest, matrix)
+        yield import_trees(forest)
 
 
 def _log_odds(proba: Floats) -> Floats:

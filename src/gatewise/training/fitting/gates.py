@@ -11,10 +11,11 @@ from sklearn.linear_model import LogisticRegression
 
 from gatewise.runtime.programs.composite import Blend, Priced, Program, warp
 from gatewise.runtime.programs.linear import Linear
+from gatewise.runtime.programs.pair import N_CUES
 from gatewise.runtime.programs.trees import Trees
 from gatewise.stats.arrays import Array, Floats, Ints
+from gatewise.training.fitting.binning import Binned
 from gatewise.training.fitting.linear import (
-    compile_boosted,
     constant,
     fit_linear,
     fit_quietly,
@@ -112,7 +113,8 @@ def _fit_boosted(table: GateTable) -> Trees:
         early_stopping=False,
         random_state=table.seed,
     )
-    return compile_boosted(fit_quietly(booster, table.matrix, table.target), table.matrix)
+    binned = Binned(table.matrix, table.target, table.seed, n_kept=N_CUES)
+    return binned.compile(fit_quietly(booster, binned.bins, table.target))
 
 
 def _platt_scaled(linear: Linear, table: GateTable) -> Linear:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import msgspec
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -14,9 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from gatewise.runtime.programs.linear import Linear
 from gatewise.runtime.programs.links import Link
-from gatewise.runtime.programs.trees import Trees
 from gatewise.stats.arrays import Array, Floats
-from gatewise.training.importing.programs import import_trees
 
 _pools = cache(ThreadpoolController)  # the search for them is slow, and only fitting needs it
 
@@ -28,14 +25,6 @@ def fit_quietly(estimator: Any, features: Any, target: Array, **options: Any) ->
     with _pools().limit(limits=limit), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return estimator.fit(features, target, **options)
-
-
-def compile_boosted(booster: Any, matrix: Floats) -> Trees:
-    """Boosting splits exactly on training values. Raising each split by float32's rounding keeps
-    such a value on its side, whether a file gives it in float32 or as a short decimal."""
-    trees, ranges = import_trees(booster), np.nanmax(matrix, axis=0) - np.nanmin(matrix, axis=0)
-    margin = np.minimum(2e-7 * np.abs(trees.threshold), 1e-5 * ranges[trees.feature])
-    return msgspec.structs.replace(trees, threshold=trees.threshold + margin)
 
 
 def observed(matrix: Floats) -> Floats:

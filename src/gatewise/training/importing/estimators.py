@@ -48,9 +48,13 @@ def default_forest(n_rows: int, n_features: int, n_classes: int | None) -> Any:
     """Return the routing paper's forest of 1,500 trees, with fewer and coarser ones on big data."""
     sampled = min(n_rows, 100_000)
     work = sampled * max(1, min(n_features, 32) / 16, (n_classes or 0) / 8)
+    n_trees, leaf_size = int(np.clip(2_400_000 / work, 64, 1500)), math.ceil(work / 50_000)
+    if n_classes and leaf_size > (most := sampled // (25 * n_classes) + 1):
+        # A leaf must be far smaller than a class, so the trees become fewer instead.
+        n_trees, leaf_size = max(n_trees * most // leaf_size, 20), most
     settings = {
-        "n_estimators": int(np.clip(2_400_000 / work, 64, 1500)),
-        "min_samples_leaf": math.ceil(work / 50_000),
+        "n_estimators": n_trees,
+        "min_samples_leaf": leaf_size,
         "max_samples": sampled if sampled < n_rows else None,
         "n_jobs": THREADS,
     }

@@ -1,0 +1,110 @@
+"""Choosing the surrogate that keeps the promise at the least cost.
+
+No calibration row comes in here. Costs come from a model of the kernels and not from a clock, so a
+fit is reproducible.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from gatewise.core.certification import issue
+from gatewise.core.paths import ScoredRows
+from gatewise.core.promises import make_options
+from gatewise.core.task import Task
+from gatewise.runtime.predictors import Compiled
+from gatewise.runtime.stages import Stage
+from gatewise.stats.arrays import Array
+from gatewise.training.calibration import Request
+from gatewise.training.error_scale import ErrorScale
+from gatewise.training.reference import LabelledRows
+from gatewise.training.samples import Sample
+
+N_DRAWS = 5
+MOST_ROWS = 40_000
+
+
+class Selection:
+    """Keeps the `best` of the stages that it is offered.
+
+    It judges each by calibrating it several times, on as many rows as will really calibrate. They
+    are drawn from the training side, and labelled as if the reference knew its own errors.
+    """
+
+    def __init__(
+        self,
+        labelled: LabelledRows,
+        task: Task,
+        request: Request,
+        n_calibration: int,
+        errors: ErrorScale | None,
+        rng: np.random.Generator,
+    ) -> None:
+        assert isinstance(labelled.reference, Compiled)
+        self.reference = reference = labelled.reference
+        parts = labelled.for_gate, labelled.for_surrogate, labelled.real
+        self.sample = next(filter(len, parts)).at_most(MOST_ROWS, rng)
+        self._truth = (
+            None if task.agreement else _simulated_labels(self.sample, reference, errors, rng)
+        )
+        self._task = task if reference.classes_ is None else task.with_classes(_classes(labelled))
+        self._options, self._delta = make_options(request.levels, self._task), request.delta
+        self._groups = None
+        if request.by is not None:
+            self._groups = self.sample.rows.column(reference.schema.group_column(request.by))
+        # With too few rows all candidates would fail alike, and the advice be about a poor one.
+        needed = max(p.rows_needed(request.delta) for each in self._options.values() for p in each)
+        n_rows = min(max(n_calibration, 3 * needed), MOST_ROWS)
+        self._draws = rng.integers(len(self.sample), size=(N_DRAWS, n_rows))
+        self.best: Stage | None = None
+        self.least_cost = math.inf
+
+    def offer(self, surrogates: Iterable[Compiled], stage_of: Callable[[Compiled], Stage]) -> None:
+        """Try one kind of surrogate at one size after another, until that no longer helps."""
+        least = math.inf
+        for surrogate in surrogates:
+            if surrogate.cost > 1.2 * self.least_cost:
+                return
+            stage = stage_of(surrogate)
+            cost = self._expected_cost(stage)
+            if cost < self.least_cost:
+                self.best, self.least_cost = stage, cost
+            if cost > 1.2 * least:
+                return
+            least = min(least, cost)
+
+    def _expected_cost(self, stage: Stage) -> float:
+        rows, shares = self.sample.rows, []
+        scores, answers = stage.run(rows)
+        assert stage.model.predictor is not None
+        assert stage.cost is not None
+        answers = stage.model.predictor.answers(rows) if answers is None else answers
+        outcomes = self._task.measure(self._truth, answers, np.asarray(self.sample.answers))
+        scored = ScoredRows(scores, replace(outcomes, groups=self._groups))
+        for draw in self._draws:
+            certificate = issue(self._task, self._options, self._delta, scored[draw])
+            shares += [each.routed_share for each in certificate.alternatives or [certificate]]
+        return stage.cost + (1 - float(np.mean(shares))) * self.reference.cost
+
+
+def _classes(labelled: LabelledRows) -> Array:
+    """Return the classes that the reference or the labels show."""
+    known = (labelled.reference.classes_, labelled.real.y)
+    return np.unique(np.concatenate([part for part in known if part is not None]))
+
+
+def _simulated_labels(
+    sample: Sample, reference: Compiled, errors: ErrorScale | None, rng: np.random.Generator
+) -> Array:
+    """Real labels would flatter a reference that has learnt them, and synthetic rows have none."""
+    answers = np.asarray(sample.answers)
+    if reference.classes_ is not None and "proba" in sample.extras:
+        below = sample.extras["proba"].cumsum(axis=1)[:, :-1] < rng.random((len(sample), 1))
+        return np.asarray(reference.classes_[below.sum(axis=1)])
+    if errors is not None:
+        return np.asarray(
+            answers + (rng.laplace(size=answers.shape).T * errors.at(sample.rows.matrix)).T
+        )
+    return answers
