@@ -8,19 +8,6 @@ import polars as pl
 import pytest
 
 import gatewise as gw
-from gatewise.cli import main
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        assert main(line.split()) == status
-        out, err = capsys.readouterr()
-        return err if status else out
-
-    return run
 
 
 def houses(n_rows, seed=0):

@@ -130,7 +130,7 @@ def test_a_golden_file_decides_as_it_did(name):
         )
 
 
-@pytest.mark.parametrize("name", ["levels", "targets", "priced"])
+@pytest.mark.parametrize("name", ["levels", "targets", "priced", "early_exit"])
 def test_a_golden_file_of_version_2_decides_as_it_did(name):
     recorded = json.loads((GOLDEN.with_name("v2") / "routers.json").read_text())
     model, expected = gw.load(GOLDEN.with_name("v2") / f"{name}.gw"), recorded[name]
@@ -141,6 +141,14 @@ def test_a_golden_file_of_version_2_decides_as_it_did(name):
     if "predictions" in expected:
         predictions = np.ravel(expected["predictions"]).tolist()
         assert model.predict(rows).ravel().tolist() == pytest.approx(predictions)
+
+
+def test_a_golden_compiled_model_answers_as_it_did():
+    recorded = json.loads((GOLDEN.with_name("v2") / "routers.json").read_text())
+    proba = gw.load(GOLDEN.with_name("v2") / "compiled.gw").predict_proba(
+        pd.DataFrame(recorded["rows"])
+    )
+    np.testing.assert_allclose(proba, recorded["compiled"]["probabilities"])
 
 
 def test_a_golden_monitor_of_version_2_keeps_its_audits():

@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -97,7 +98,10 @@ def originals(tmp_path_factory):
     y = 10 * table["size"] ** 4 + (table["<b>town</b>"] == "Oslo") + X[:1500, 1]
     forest = RandomForestRegressor(5, max_depth=7, random_state=0)
     model = gw.RoutedRegressor(forest, tolerance=0.7, surrogate="linear", synthetic_budget=0)
-    gw.save(model.fit(table, y), folder / "regressor.gw")
+    with warnings.catch_warnings(action="ignore"):  # so small a forest is the faster of the two
+        gw.save(model.fit(table, y), folder / "regressor.gw")
+
+    gw.save(gw.compile(forest.fit(X[:200], X[:200, 0])), folder / "compiled.gw")
 
     tasks = rng.choice(["say hello", "tell a joke", "prove the lemma"], 900)
     safe = (tasks == "say hello") | ((tasks == "tell a joke") & (rng.random(900) < 0.5))

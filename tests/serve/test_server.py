@@ -279,3 +279,17 @@ def test_a_ladder_is_served_step_by_step(serve, files):
     assert (made["routed"], made["candidate"]) == (False, "medium")
     made = server.post("route", {"row": [0.1, 0.1]})
     assert server.post("feedback", {"id": made["id"], "safe": False})["status"] == "counted"
+
+
+def test_a_compiled_model_is_served_without_audits(serve, capsys):
+    server, rows = (
+        serve("compiled.gw", "--audit-rate", 1),
+        np.random.default_rng(1).random((700, 2)),
+    )
+    made = server.post("predict", {"rows": rows.tolist()})["decisions"]
+    assert [each["prediction"] for each in made] == gw.load(server.model).predict(rows).tolist()
+    assert not any(each["audit"] or each["routed"] for each in made)
+    server.kill()
+    assert server.start().status()["router"]["rows"] == 700
+    assert server.http.get("/").status_code == server.http.get("/metrics").status_code == 200
+    assert main(["recalibrate", str(server.model)]) == 2

@@ -54,8 +54,13 @@ class Column(msgspec.Struct, frozen=True, dict=True):
             return self._encode_levels(values)
         if self.kind == "text":
             return np.log1p(self._lengths(values))
-        series = nw.from_native(values, series_only=True, pass_through=True)
-        if isinstance(series, nw.Series) and series.dtype in (nw.Date, nw.Datetime):
+        if self.kind == "number" and not self.limits and _is_plain_number(values.dtype):
+            array = values if isinstance(values, np.ndarray) else values.to_numpy()
+            return np.asarray(array, np.float64)
+        series = (
+            None if isinstance(values, np.ndarray) else nw.from_native(values, series_only=True)
+        )
+        if series is not None and series.dtype in (nw.Date, nw.Datetime):
             if self.kind != "date":
                 raise InputError(f"Column {self.name!r} must hold numbers; got dates.")
             return _as_floats(self.name, series.dt.timestamp("us").to_native()) / 1e6
@@ -91,10 +96,10 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         return lengths
 
     def _encode_levels(self, values: Any) -> Floats:
-        if len(values) > 500 and nw.dependencies.is_pandas_series(values):
-            positions, distinct = values.factorize()
+        if nw.dependencies.is_pandas_series(values):
+            positions, distinct = values.array.factorize()
             return np.asarray(np.append(self._look_up(distinct.tolist()), np.nan)[positions])
-        if len(values) > 500 and nw.dependencies.is_polars_series(values):
+        if len(values) > 5000 and nw.dependencies.is_polars_series(values):
             distinct = values.drop_nulls().unique()
             codes = self._look_up(distinct.to_list())
             coded = values.replace_strict(distinct, codes, default=None)
@@ -186,6 +191,13 @@ def _seconds(name: str, cell: Any) -> float:
 
 def as_list(values: Any) -> list[Any]:
     return list(values.tolist() if isinstance(values, np.ndarray) else values.to_list())
+
+
+def _is_plain_number(dtype: Any) -> bool:
+    """Tell NumPy's and polars' own numbers, which need no conversion cell by cell."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "biuf"
+    return str(dtype) in ("Float64", "Float32", "Int64", "Int32")
 
 
 def _as_floats(name: str, values: Any) -> Array:

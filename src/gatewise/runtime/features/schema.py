@@ -133,6 +133,8 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
                 )
         elif self.takes_codes and isinstance(table, np.ndarray) and table.dtype.kind in "biuf":
             return self._checked_codes(np.array(table, np.float64, order="C"))
+        if len(table) <= 32 and nw.dependencies.is_pandas_dataframe(table) and not self._has_dates:
+            table = table.to_numpy(object)  # pandas is slow to hand out each column
         matrix = np.empty(table.shape)
         for position, (column, values) in enumerate(zip(self.columns, _series(table), strict=True)):
             matrix[:, position] = column.encode(values)
@@ -166,15 +168,20 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         parts = [*map(work, self.chunks(X))]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    @cached_property
+    def _has_dates(self) -> bool:
+        return any(column.kind == "date" for column in self.columns)
+
     def _checked_codes(self, matrix: Floats) -> Floats:
-        for column, codes in zip(self.columns, matrix.T, strict=True):
-            if column.kind == "category":
-                wrong = codes[(codes < 0) | (codes >= len(column.levels)) | (codes % 1 > 0)]
-                if len(wrong):
-                    raise InputError(
-                        f"In an array of numbers, column {column.name!r} must hold NaN or a place "
-                        f"among its categories ({listed(column.levels)}); got {wrong[0]:g}."
-                    )
+        n_levels = np.array(self.n_levels)
+        codes = matrix.T[n_levels > 0]
+        wrong = (codes < 0) | (codes >= n_levels[n_levels > 0, None]) | (np.floor(codes) < codes)
+        if wrong.any():
+            column = self.columns[np.flatnonzero(n_levels)[wrong.any(axis=1).argmax()]]
+            raise InputError(
+                f"In an array of numbers, column {column.name!r} must hold NaN or a place among "
+                f"its categories ({listed(column.levels)}); got {codes[wrong][0]:g}."
+            )
         return matrix
 
 

@@ -1,6 +1,7 @@
 """Reading XGBoost's models, from their JSON format."""
 
 import json
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +19,7 @@ from gatewise.training.importing.nodes import Nodes, join, split_numbers, widen_
 Json = dict[str, Any]
 
 _MARGINS = "binary:logitraw"
+_UNNAMED = "categories whose names XGBoost has not kept, or not whole"
 _LINKS: dict[str, Link] = {
     **dict.fromkeys(["reg:squarederror", "reg:squaredlogerror", "reg:absoluteerror"], "identity"),
     **dict.fromkeys(["reg:pseudohubererror", "reg:quantileerror", _MARGINS], "identity"),
@@ -49,9 +51,9 @@ def categories(model: Any, labelled: list[int]) -> dict[int, list[Any]]:
     if not marked or not booster.feature_names or is_linear(model):
         return {}
     tables = _tables(_load(model)[0])
-    found = {j: _levels(tables[j]) for j in marked if j in tables}
+    found = {j: _levels(tables[j]) for j in marked if j in tables and _is_whole(tables[j])}
     if not labelled and len(found) < len(marked):
-        raise UnnamedCategories("categories that the model keeps only as codes")
+        raise UnnamedCategories(_UNNAMED)
     return found
 
 
@@ -150,14 +152,27 @@ def _with_codes(features: list[Feature], learner: Json) -> list[Feature]:
     for position, kind in enumerate(learner["feature_types"][: len(features)]):
         feature = features[position]
         if kind == "c" and position in tables:
-            coded[position] = feature.as_codes(_levels(tables[position]))
+            coded[position] = feature.as_codes(_levels(tables[position], feature.column.levels))
         elif kind == "c" and feature.holds_labels:
             coded[position] = feature.as_codes(feature.column.levels)
     return coded
 
 
-def _levels(table: Json) -> list[Any]:
+def _is_whole(table: Json) -> bool:
+    """XGBoost 3.2 cuts names' bytes by their numbers of characters, which suits only ASCII."""
+    return "offsets" not in table or all(0 <= byte < 128 for byte in table["values"])
+
+
+def _levels(table: Json, shown: Sequence[Any] = ()) -> list[Any]:
+    """Return a table's categories. If it is not whole, they must be among those `shown` by rows."""
     if "offsets" not in table:
         return list(table["values"])
     text = np.array(table["values"]).astype(np.uint8).tobytes()
-    return [text[start:end].decode() for start, end in pairwise(table["offsets"])]
+    names = [text[a:b].decode(errors="replace") for a, b in pairwise(table["offsets"])]
+    if _is_whole(table) or set(names) <= set(shown):
+        return names
+    names = [str(name) for name in shown]
+    offsets = np.cumsum([0, *map(len, names)]).tolist()
+    if offsets != table["offsets"] or not "".join(names).encode().startswith(text):
+        raise UnnamedCategories(_UNNAMED)
+    return names
