@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import polars as pl
 import pytest
@@ -38,6 +39,10 @@ def write_tables():
             label=np.array([*"abc"])[rng.multinomial(1, proba).argmax(1)]
         )
         houses[200:].hstack(classes).write_csv(f"{name}.csv")
+    rows = houses[200:].select("size").to_pandas()
+    lightgbm.LGBMRegressor(verbose=-1, n_jobs=1).fit(rows, 10 * rows["size"]).booster_.save_model(
+        "booster.txt"
+    )
     assert main(["sets", "held.csv", "--save", "sets.gw"]) == 0
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gatewise.core.errors import InputError
 from gatewise.io import gwfile
-from gatewise.io.tables import TableOptions, read_table
+from gatewise.io.tables import Kind, TableOptions, read_table
 from gatewise.runtime.compiled_model import CompiledModel
 from gatewise.training.importing.compiling import compile
 
@@ -30,7 +30,7 @@ def compile_file(
         if features or list(ignore):
             raise InputError("`features` and `ignore` choose among the columns of an `example`.")
         return compile(path)
-    left_out = dict.fromkeys(ignore, "text")
+    left_out: dict[str, Kind] = dict.fromkeys(ignore, "text")
     if features:
         rows = read_table(example, dict.fromkeys(features, "infer"), others="skip", options=options)
         return compile(path, rows.select(dict.fromkeys(features).keys()))

@@ -26,8 +26,10 @@ class RoutedRegressor(RegressorMixin, RoutedModel):  # type: ignore[misc]
         tolerance: By how much the surrogate's loss on a row may exceed the reference's, for the
             row to be safe.
         surrogate: "boosted", "tree" (readable), "linear" or "kernel", distilled from the reference;
-            "cart", a tree on the labels; or a model of your own, of any kind. "auto" is boosted for
-            tables, linear for words, and kernel for embeddings.
+            "early_exit", a tree reference's own first trees; "cart", a tree on the labels; or a
+            model of your own, of any kind. For a compiled reference, "auto" is the cheapest of an
+            early exit, a boosted model and that reference alone. For any other it is boosted on
+            tables, linear on words, and kernel on embeddings.
         loss: A function of (y_true, y_predicted) with one value a row. None is the absolute error.
         gate_reads_surrogate: If False, the gate decides from the input alone.
         synthetic_budget: On how many synthetic rows the reference may be called. None is up to
@@ -69,5 +71,6 @@ class RoutedClassifier(ClassifierMixin, RoutedModel):  # type: ignore[misc]
 
         The certificate is about the labels. A distilled surrogate learns the reference's
         probabilities, and routing stops before they get noticeably worse on the calibration rows.
+        After an early exit they come from all trees, and so take longer than `predict`.
         """
         return self.policy_.predict_proba(X)

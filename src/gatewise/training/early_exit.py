@@ -41,8 +41,10 @@ def exits(reference: Compiled, matrix: Floats) -> Iterator[EarlyExit]:
         stays = np.array(confidences) < level
         kept = _worthwhile(trees, stops, stays.mean(axis=1))
         passing = np.logical_and.accumulate(stays[kept]).mean(axis=1)
-        slope, intercept, sharpness, bias = (np.array(c)[kept] for c in zip(*fits, strict=True))
-        rule = ExitRule(stops[kept], slope, intercept, sharpness, bias, float(level), passing)
+        slopes, intercepts, sharpnesses, biases = (
+            np.array(c)[kept] for c in zip(*fits, strict=True)
+        )
+        rule = ExitRule(stops[kept], slopes, intercepts, sharpnesses, biases, float(level), passing)
         mean = rule.mean_trees(len(trees.roots))
         about = f"early exit, after about {mean:,.0f} of {len(trees.roots):,} trees"
         yield EarlyExit.of(reference, rule, description=about)

@@ -5,6 +5,7 @@ enough leave, and the others are packed together and go on from those sums.
 """
 
 from functools import cached_property, partial
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -160,7 +161,7 @@ def _leave(
         for output in range(len(sums)):
             intercept = intercepts[output]
             for offset in range(min(_TILE, n_rows - start)):
-                row = np.uint64(start + offset)
+                row: Any = np.uint64(start + offset)
                 estimate = slope * sums[output, row] + intercept
                 lower = estimate if estimate < top[row] else top[row]
                 second[row] = lower if lower > second[row] else second[row]

@@ -39,9 +39,9 @@ class Binned:
             threshold[own] = np.append(edges, np.inf)[
                 threshold[own].clip(0, len(edges)).astype(int)
             ]
-        feature = self.columns[trees.feature].astype(np.int32)
+        columns = self.columns[trees.feature].astype(np.int32)
         return msgspec.structs.replace(
-            trees, feature=feature, threshold=threshold, n_features=self._n_features
+            trees, feature=columns, threshold=threshold, n_features=self._n_features
         )
 
 
