@@ -78,6 +78,7 @@ def test_fit_takes_a_native_file_as_the_reference(run, target):
     model.booster_.save_model("model.txt")
     write("fresh.csv", fresh, dear=(truth == "dear") * 1)
     write("new.csv", new)
+    assert run(f"fit fresh.csv --reference model.txt {target} -o model.txt", status=2)
     printed = run(f"fit fresh.csv --reference model.txt {target} --surrogate early_exit -o m.gw")
     assert "early exit, after about" in printed
     run("predict m.gw new.csv -o out.csv")

@@ -13,6 +13,7 @@ import pytest
 import xgboost as xgb
 from sklearn import ensemble, linear_model, neighbors
 from sklearn import preprocessing as prep
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
@@ -239,3 +240,66 @@ def test_a_stored_model_runs_without_its_library(tmp_path):
     row = table()[0][:1].copy()
     row.iloc[0] = [0.5, "blue", 10]
     assert float(run.stdout or run.stderr) == pytest.approx(model.predict(row)[0])
+
+
+@pytest.mark.parametrize("share", [0.2, 0.6])
+def test_none_that_an_imputer_leaves_is_not_taken_for_a_gap(share):
+    rng = np.random.default_rng(0)
+    cells = np.where(rng.random(900) < share, None, rng.choice(["a", "b"], 900))
+    X = pd.DataFrame({"unit price": rng.normal(size=900), "colour": pd.Series(cells, dtype=object)})
+    model = pipeline(prep.OneHotEncoder(handle_unknown="ignore"), lgb.LGBMRegressor(**LGB))
+    model.fit(X, X["colour"].isna())
+    with pytest.raises(ValueError, match="None as a category of 'colour'"):
+        gw.compile(model)
+    as_nan = clone(model).fit(X.fillna(np.nan), X["colour"] == "a")
+    for each in (model, as_nan):
+        routed = gw.RoutedRegressor(each, tolerance=1, synthetic_budget=0).fit(X)
+        np.testing.assert_allclose(routed.reference_.predict(X), each.predict(X))
+
+
+def test_lightgbms_categories_are_not_given_to_another_column():
+    X, signal = table()
+    X = X.drop(columns="colour").assign(floor=np.arange(len(X)) % 3)
+    model = lgb.LGBMRegressor(**LGB).fit(X, signal, categorical_feature=["floor"])
+    with pytest.raises(ValueError, match="does not name.*`example`"):
+        gw.compile(model)
+    assert_same(gw.compile(model, X), model, X)
+
+
+def test_types_that_the_library_reads_in_its_own_way_are_refused_or_followed():
+    X, signal = table()
+    numbers = X[["unit price", "size"]].astype(float)
+    with pytest.raises(ValueError, match="'x1' is of type category"):
+        gw.compile(lgb.LGBMRegressor(**LGB).fit(numbers.to_numpy(), signal)).predict(X[[*numbers]])
+    narrow = numbers.fillna(0).round(1).astype({"unit price": "float32", "size": "int8"})
+    model = make_pipeline(prep.StandardScaler(), xgb.XGBRegressor(**XGB)).fit(narrow, signal)
+    for rows in (narrow, pl.from_pandas(narrow), narrow.to_numpy()):
+        with pytest.raises(ValueError, match="'unit price' is of type float32"):
+            gw.compile(model).predict(rows)
+    assert_same(gw.compile(model, narrow), model, narrow)
+
+
+def test_a_category_that_is_spelled_otherwise_is_unknown_as_in_the_library():
+    model = lgb.LGBMRegressor(**LGB).fit(*table())
+    new = table(colours=["blue ", "blue", "Blue"])[0]
+    assert_same(gw.compile(model), model, new)
+
+
+def test_references_with_categories_are_compiled_for_routing():
+    X, signal = table(1500)
+    texts = X.dropna().astype({"colour": str, "size": int})
+    settings = {**CAT, "cat_features": ["colour"], "one_hot_max_size": 9}
+    booster = lgb.LGBMRegressor(**LGB).fit(X, signal)
+    codes = np.c_[texts["unit price"], X.dropna()["colour"].cat.codes, X.dropna()["size"].cat.codes]
+    for reference, rows in [
+        (cb.CatBoostRegressor(**settings).fit(texts, signal[texts.index]), texts),
+        (gw.compile(booster), codes),
+    ]:
+        routed = gw.RoutedRegressor(reference, tolerance=1, surrogate="early_exit").fit(rows)
+        np.testing.assert_allclose(routed.reference_.predict(rows), reference.predict(rows))
+
+
+def test_a_ranker_compiles():
+    X = np.random.default_rng(0).random((200, 2))
+    model = lgb.LGBMRanker(**LGB).fit(X, (4 * X[:, 0]).astype(int), group=[50] * 4)
+    assert_same(gw.compile(model), model, X)

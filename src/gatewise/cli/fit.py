@@ -41,7 +41,8 @@ def fit(
         json: Print the result as JSON.
     """
     holdout = holdout or Holdout()
-    check_destination(output, data, *filter(None, [holdout.calibration]))
+    reference = training and training.reference and Path(training.reference)
+    check_destination(output, data, *filter(None, [holdout.calibration, reference]))
     params = (promises or Promises()).arguments() | {"gate": gate}
     if tolerance is not None:
         params["tolerance"] = tolerance

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gatewise.core.errors import FileFormatError
 from gatewise.runtime.policy import Policy
 from gatewise.runtime.predictors import Compiled
 from gatewise.stats.arrays import Array, Floats
@@ -17,9 +18,10 @@ class CompiledModel:
     """
 
     def __init__(self, policy: Policy) -> None:
-        if not isinstance(policy.reference, Compiled):
-            raise ValueError("A compiled model needs its program.")
-        self._policy, self._model, self._schema = policy, policy.reference, policy.schema
+        model = policy.reference
+        if not isinstance(model, Compiled) or model.program.n_features != model.n_features:
+            raise FileFormatError("The compiled model does not fit its columns.")
+        self._policy, self._model, self._schema = policy, model, policy.schema
 
     def __repr__(self) -> str:
         return f"<compiled {self._model.description}>"

@@ -19,6 +19,8 @@ from gatewise.stats.arrays import Array, Floats, Ints
 class External(Predictor):
     """A file cannot hold it. As a classifier it may return labels, probabilities or logits."""
 
+    obstacle = ""  # what kept it from being compiled, if that was tried
+
     @property
     def can_be_probed(self) -> bool:
         """A bare function may be paid for, and opaque rows cannot be made up."""

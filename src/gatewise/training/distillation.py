@@ -130,7 +130,13 @@ class Distillation:
 
     def _why_no_early_exit(self, labelled: LabelledRows) -> str | None:
         if not early_exit.can_stop_early(labelled.reference):
-            return f"a reference of many compiled trees; got {labelled.reference.description}"
+            got, obstacle = (
+                labelled.reference.description,
+                getattr(labelled.reference, "obstacle", ""),
+            )
+            return f"a reference of many compiled trees; got {got}" + (
+                obstacle and f", with {obstacle}"
+            )
         if self.task.classifies and not (self.gate == "auto" and self.gate_reads_surrogate):
             return "no gate of another kind, since its own confidence is its gate"
         return None if isinstance(self.gate, str) else "a built-in gate"

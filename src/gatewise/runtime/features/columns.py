@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from datetime import UTC, date, datetime
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 import narwhals as nw
@@ -23,6 +23,9 @@ _FILLER = (
     "following is true of the new account, and when will my money arrive? "
 )
 
+# scikit-learn computes with these in less than float64.
+Narrow = Literal["float32", "float16", "int16", "uint16", "int8", "uint8"]
+
 
 class Column(msgspec.Struct, frozen=True, dict=True):
     """Numbers stay as they are, a date becomes seconds since 1970, and a category its position in
@@ -39,7 +42,7 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     kind: Literal["number", "date", "category", "text"]
     gaps: bool = False
     levels: tuple[Label, ...] = ()
-    dtype: Literal["float64", "float32", "int64", "bool", "object", "category"] = "float64"
+    dtype: Literal["float64", "int64", "bool", "object", "category", Narrow] = "float64"
     limits: tuple[float, float] | None = None
     unknown: Literal["missing", "apart", "refused"] = "missing"
 
@@ -82,7 +85,7 @@ class Column(msgspec.Struct, frozen=True, dict=True):
             return np.asarray(levels[np.where(np.isfinite(encoded), encoded, -1).astype(int)])
         if self.kind == "date":
             return (encoded * 1e6).round().astype("datetime64[us]")
-        whole = self.dtype in ("int64", "bool")
+        whole = np.dtype(self.dtype).kind in "biu"
         return encoded if whole and missing.any() else encoded.astype(self.dtype)
 
     def _lengths(self, values: Any) -> Array:
@@ -107,17 +110,27 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         return self._look_up(as_list(values))
 
     def _look_up(self, values: list[Any]) -> Floats:
-        positions = self.codes.positions(values)
-        codes = np.where(positions < 0, np.nan, positions)
-        for row in () if self.unknown == "missing" else np.flatnonzero(positions < 0):
-            if not is_missing(values[row]):
-                if self.unknown == "refused":
-                    raise InputError(
-                        f"Column {self.name!r} holds {values[row]!r}, and the model's encoder "
-                        f"takes only {listed(self.levels)}."
-                    )
-                codes[row] = np.inf
-        return codes
+        if self.unknown == "missing":
+            positions = self.codes.positions(values)
+            return np.where(positions < 0, np.nan, positions)
+        return np.array([*map(self._code_as_a_model_reads_it, values)], np.float64)
+
+    def _code_as_a_model_reads_it(self, value: Any) -> float:
+        """To the user's model, texts that are spelled differently are different categories."""
+        code = self.codes[value]
+        level = self.levels[code] if code >= 0 else None
+        if code >= 0 and (
+            level == value or not (isinstance(level, str) and isinstance(value, str))
+        ):
+            return code
+        if is_missing(value):
+            return np.nan
+        if self.unknown == "refused":
+            raise InputError(
+                f"Column {self.name!r} holds {value!r}, and the model's encoder takes only "
+                f"{listed(self.levels)}."
+            )
+        return np.inf
 
 
 def is_prose(values: Any) -> bool:
@@ -159,7 +172,9 @@ def infer_column(name: str, values: Any, is_text: bool) -> Column:
     own = np.asarray(values[:0]).dtype
     stored: Any = {"b": "bool", "i": "int64", "u": "int64"}.get(own.kind, "float64")
     gaps = bool(np.isnan(numbers).any())
-    return Column(name, "number", gaps, (), "float32" if own == np.float32 else stored, limits)
+    return Column(
+        name, "number", gaps, (), own.name if own.name in get_args(Narrow) else stored, limits
+    )
 
 
 def infer_category(name: str, values: Any, declared: bool = False) -> Column:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Literal, Self
 
 import msgspec
@@ -25,12 +26,14 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
     `flat` says that the table came as a plain sequence of texts. Opaque rows have no columns.
     With `takes_codes`, an array of numbers gives each category as its position among the levels.
+    A column of numbers may have one of the `refused_types` only if that is its own `dtype`.
     """
 
     columns: tuple[Column, ...]
     container: Literal["numpy", "pandas", "polars", "opaque"]
     flat: bool = False
     takes_codes: bool = False
+    refused_types: tuple[str, ...] = ()
 
     @classmethod
     def infer(
@@ -124,6 +127,8 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
     def encode(self, table: Table) -> Floats:
         """Return the matrix of a table that `select` gave."""
+        if self.refused_types and not (type(table) is np.ndarray and table.dtype == np.float64):
+            self._check_types(table)
         if self.numeric:
             array = table if isinstance(table, np.ndarray) else _plain_numbers(table)
             if array is not None and array.dtype.kind in "biuf":
@@ -171,6 +176,17 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def _has_dates(self) -> bool:
         return any(column.kind == "date" for column in self.columns)
+
+    def _check_types(self, table: Table) -> None:
+        dtypes = repeat(table.dtype) if isinstance(table, np.ndarray) else table.dtypes
+        for column, dtype in zip(self.columns, dtypes, strict=False):
+            name = getattr(dtype, "type", type(dtype)).__name__.lower()
+            name = "category" if name.startswith("categorical") else name
+            if name in self.refused_types and column.kind == "number" and name != column.dtype:
+                raise InputError(
+                    f"Column {column.name!r} is of type {name}, which the model's library reads in "
+                    "a way of its own. Pass float64, or compile with such rows as `example`."
+                )
 
     def _checked_codes(self, matrix: Floats) -> Floats:
         n_levels = np.array(self.n_levels)

@@ -126,16 +126,15 @@ def _sweep(
     for output in range(len(sums)):
         sums[output] = layout.base[output]
     places, first, filled = np.arange(len(matrix)), 0, False
-    for stop in table:
+    for index, stop in enumerate(table):
         for start in range(0, len(places), BLOCK):
             rows, kept = matrix[start : min(start + BLOCK, len(places))], ranks[start // BLOCK]
-            if not first:
+            if index == 0:
                 fill_masks(plan, rows, 0, masks, kept)
+                withhold(rows, gaps, scores[start : start + len(rows)])
             elif not filled:
                 refill_masks(plan, kept, len(rows), masks)
             add_block(layout, layout.trees[first : int(stop[_END])], masks, sums, start, len(rows))
-            if not first:
-                withhold(rows, gaps, scores[start : start + len(rows)])
         staying = _leave(stop, layout.divisor, sums, places, scores, raw)
         if not len(staying):
             break

@@ -19,6 +19,7 @@ from gatewise.runtime.policy import Policy
 from gatewise.runtime.predictors import Compiled
 from gatewise.runtime.provenance import Provenance, RowHashes
 from gatewise.runtime.stages import Model
+from gatewise.training.importing import from_lightgbm, from_xgboost
 from gatewise.training.importing.features import UnnamedCategories
 from gatewise.training.importing.inputs import as_read_by
 from gatewise.training.importing.inspection import is_trained, unfrozen
@@ -26,6 +27,7 @@ from gatewise.training.importing.native import read_native
 from gatewise.training.importing.programs import (
     gives_margins,
     import_model,
+    library_of,
     margin_cut,
     own_classes,
     plain_columns,
@@ -76,6 +78,8 @@ def _inputs(model: Any, example: Any) -> Schema:
     if example is None:
         columns = [Column(name, "number") for name in names] or plain_columns(count)
         return Schema(tuple(columns), "polars" if names else "numpy")
+    if isinstance(example, str | PathLike):
+        raise InputTypeError("example must be rows, such as a data frame; got a path.")
     shown = Schema.infer(frames.as_table(example, "example"), text=())
     columns = [shown.columns[j] for j in input_positions(model, shown)]
     if len(columns) != count:
@@ -98,17 +102,23 @@ def _n_inputs(model: Any) -> int:
 
 def _compile(model: Any, inputs: Schema, name: str) -> Compiled:
     read = as_read_by(model, inputs.columns)
+    if dates := [column.name for column in read.values() if column.kind == "date"]:
+        raise NotImplementedError(f"dates in the column {dates[0]!r}")
     columns = [read.get(j, column) for j, column in enumerate(inputs.columns)]
     program = import_model(model, columns)
     if inputs.container != "numpy" and len(read) < len(columns):  # a frame need not have the rest
         places = np.searchsorted(list(read), range(len(columns))).clip(max=len(read) - 1)
         program, columns = rewire(program, places.tolist(), len(read)), list(read.values())
     classes, cut = own_classes(model, program), 0.0
+    if classes is not None and len(classes) < 2:
+        raise NotImplementedError("a classifier of one class")
     if classes is not None and gives_margins(model):
         program, cut = with_probabilities(program), margin_cut(model)
     return Compiled(
         role="reference",
-        schema=Schema(tuple(columns), inputs.container, takes_codes=True),
+        schema=Schema(
+            tuple(columns), inputs.container, takes_codes=True, refused_types=_refused_types(model)
+        ),
         description=f"{name}, {program.describe()}",
         classes_=classes,
         n_targets=program.n_outputs if classes is None else 1,
@@ -116,6 +126,15 @@ def _compile(model: Any, inputs: Schema, name: str) -> Compiled:
         takes_missing=all(column.gaps for column in read.values()),
         cut=cut,
     )
+
+
+def _refused_types(model: Any) -> tuple[str, ...]:
+    """Scalers round to their input's type, and these two boosters read a category as its code."""
+    steps, last = split_pipeline(model)
+    if not steps:
+        return ("category",) if library_of(last) in (from_lightgbm, from_xgboost) else ()
+    scales = any(type(part).__name__.endswith("Scaler") for part in model.get_params().values())
+    return ("float32", "float16") if scales and library_of(last) else ()
 
 
 def _policy_of(model: Compiled) -> Policy:

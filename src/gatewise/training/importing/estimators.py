@@ -158,7 +158,8 @@ def _compiled_if_possible(source: External, rows: Rows) -> Predictor:
         if isinstance(source.estimator, CompiledModel):
             return _taken_over(source)
         return _compile(source, rows)
-    except UNREADABLE:
+    except UNREADABLE as error:
+        source.obstacle = str(error)
         return source
 
 
@@ -179,13 +180,13 @@ def _compile(source: External, rows: Rows) -> Compiled:
 
 
 def _taken_over(source: External) -> Compiled:
-    """Let the program of a `CompiledModel` read our matrix, if that has the same codes."""
+    """Let a `CompiledModel` read our matrix, if `inputs.widened` has given that its codes."""
     theirs, inputs = source.estimator.to_policy().reference, source.inputs()
     for position, wanted in zip(inputs, theirs.schema.columns, strict=True):
         ours = source.schema.columns[position]
         same_codes = ours.levels[: len(wanted.levels)] == wanted.levels and ours.unknown == "apart"
         if ours.kind != wanted.kind or ours.limits or (ours.kind == "category" and not same_codes):
-            raise NotImplementedError("a column that is encoded in another way")
+            raise NotImplementedError(f"infinities, ids or other types in the column {ours.name!r}")
     program = rewire(theirs.program, inputs, len(source.schema.columns))
     if source.gives_logits and theirs.classes_ is None:
         program = with_probabilities(program)
@@ -198,18 +199,26 @@ def _check_parity(program: Trees | Linear, source: External, rows: Rows) -> bool
 
     Return whether it takes missing values.
     """
-    real = rows.matrix[:: len(rows) // 128 + 1]
+    own = rows[:: len(rows) // 512 + 1]
+    real, is_number = own.matrix[::4], np.array(rows.schema.n_levels) == 0
     hit = np.random.default_rng(0).random(real.shape) < 0.2
-    plain = np.vstack([real, np.where(hit, 0.0, real)])
-    matrix = np.vstack([plain, np.where(hit, np.nan, real)])
+
+    def compare(trial: Rows, expected: Array) -> None:
+        matrix = trial.matrix
+        if source.fill is not None:
+            matrix = np.where(np.isnan(matrix), source.fill, matrix)
+        if not gives_same_output(source.estimator, program, matrix, expected):
+            raise NotImplementedError("outputs that differ from the library's")
+
     with warnings.catch_warnings(action="ignore"):
-        try:
-            expected = source.output(Rows(rows.schema, matrix))
-        except ValueError:
-            matrix, expected = plain, source.output(Rows(rows.schema, plain))
-    takes_missing = matrix is not plain
-    if source.fill is not None:
-        matrix = np.where(np.isnan(matrix), source.fill, matrix)
-    if not gives_same_output(source.estimator, program, matrix, expected):
-        raise NotImplementedError("outputs that differ from the library's")
-    return takes_missing
+        for trial in (own, Rows(rows.schema, np.where(hit, 0.0, real))):
+            compare(trial, source.output(trial))
+        for gaps in (hit, hit & is_number):  # CatBoost takes no gaps among categories
+            trial = Rows(rows.schema, np.where(gaps, np.nan, real))
+            try:
+                expected = source.output(trial)
+            except Exception:  # each library refuses with an error of its own
+                continue
+            compare(trial, expected)
+            return True
+    return False

@@ -58,6 +58,16 @@ class Feature:
     def holds_labels(self) -> bool:
         return bool(self.dtype == np.dtype(object))
 
+    @property
+    def keeps_gaps(self) -> bool:
+        """Whether a missing value is still missing at this point."""
+        return bool(are_missing(self.function(np.array([np.nan])))[0])
+
+    @property
+    def none_as_a_category(self) -> str:
+        """Our matrix has one kind of gap, and scikit-learn imputes NaN but not None."""
+        return f"None as a category of {self.column.name!r}, apart from NaN (make its gaps NaN)"
+
     def then(self, step: Callable[[Array], Array], dtype: Any) -> Self:
         """Return the feature after one more step."""
         return replace(self, function=lambda values: step(self.function(values)), dtype=dtype)
@@ -66,6 +76,8 @@ class Feature:
         """Replace each category by its result, and anything else by the last result."""
         present = {as_label(c): at for at, c in enumerate(categories) if not is_missing(c)}
         missing = [at for at, category in enumerate(categories) if is_missing(category)] or [-1]
+        if len(missing) > 1 or (missing[0] >= 0 and not self.keeps_gaps):
+            raise NotImplementedError(self.none_as_a_category)
         index, positions = LabelIndex(list(present)), np.array([*present.values(), -1])
 
         def look_up(values: Array) -> Array:

@@ -1,5 +1,6 @@
 """Reading LightGBM's models, from their text format."""
 
+import re
 from itertools import takewhile
 from typing import Any
 
@@ -38,17 +39,27 @@ def gives_margins(model: Any) -> bool:
 def categories(model: Any, labelled: list[int]) -> dict[int, list[Any]]:
     """Return the categories of the frame that it was trained on, by feature.
 
-    It does not say where an ordered category was. Then those `labelled` by example rows must do.
+    It keeps them without their columns. Those are the features that example rows have `labelled`,
+    or else its categorical ones, unless some other feature might hold the codes.
     """
     booster = _booster(model)
-    if not (lists := booster.pandas_categorical):
-        return {}
+    lists = booster.pandas_categorical or []
+    if len(labelled) == len(lists) or not lists:
+        return dict(zip(labelled, lists, strict=False))
     text = booster.model_to_string(num_iteration=1)
+    seen = _parse(text)[0]["feature_infos"].split()  # a range such as [0:4], codes, or "none"
     setting = text.rpartition("[categorical_feature: ")[2].partition("]")[0]
-    for positions in (labelled, sorted(map(int, filter(str.isdecimal, setting.split(","))))):
-        if len(positions) == len(lists):
-            return dict(zip(positions, lists, strict=True))
-    raise UnnamedCategories("ordered categories, whose columns the model does not name")
+    positions = sorted(map(int, re.findall(r"\d+", setting)))
+
+    def is_certain(position: int, levels: list[Any]) -> bool:
+        codes_fit = max(map(int, re.findall(r"-?\d+", seen[position])), default=0) < len(levels)
+        # Text in a column of numbers is refused later, but numbers would pass in silence.
+        has_rival = f"[0:{len(levels) - 1}]" in seen and not isinstance(levels[0], str)
+        return codes_fit and not has_rival
+
+    if len(positions) == len(lists) and all(map(is_certain, positions, lists)):
+        return dict(zip(positions, lists, strict=True))
+    raise UnnamedCategories("categories whose columns LightGBM does not name")
 
 
 def read(model: Any, features: list[Feature]) -> tuple[Draft, list[Feature]]:

@@ -15,7 +15,7 @@ from gatewise.runtime.features import frames
 from gatewise.runtime.features.columns import Column, infer_category
 from gatewise.runtime.features.schema import Schema
 from gatewise.stats.arrays import Array
-from gatewise.training.importing.features import Feature, are_missing
+from gatewise.training.importing.features import Feature
 from gatewise.training.importing.inspection import is_sklearn, is_trained, unfrozen
 from gatewise.training.importing.pipelines import follow
 from gatewise.training.importing.programs import UNREADABLE, library_of, split_pipeline
@@ -62,7 +62,7 @@ def as_read_by(model: Any, columns: Sequence[Column]) -> dict[int, Column]:
             features[j].noting(_Encoding(categories, as_codes=not is_sklearn(last)))
     refusing = set()
     if is_sklearn(last) and not get_tags(last).input_tags.allow_nan:
-        refusing = {f.position for f in features if are_missing(f.function(np.array([np.nan])))[0]}
+        refusing = {f.position for f in features if f.keeps_gaps}
     return {
         j: msgspec.structs.replace(_encoded(tracers[j]), gaps=j not in refusing)
         for j in sorted({feature.position for feature in features})
@@ -72,8 +72,8 @@ def as_read_by(model: Any, columns: Sequence[Column]) -> dict[int, Column]:
 def widened(schema: Schema, table: frames.Table, reference: Any) -> Schema:
     """Return the schema of training rows, in the form that lets their reference be compiled.
 
-    Its categories include those that the reference knows. Unknown ones are kept apart from missing
-    values, where the reference may treat them differently.
+    The categories that the reference knows come first and in its order, so that a compiled one's
+    codes hold here too. Unknown ones are kept apart from gaps, where it may treat them differently.
     """
     model, columns = unfrozen(reference), list(schema.columns)
     is_compiled = isinstance(model, CompiledModel)
@@ -81,19 +81,25 @@ def widened(schema: Schema, table: frames.Table, reference: Any) -> Schema:
     if schema.is_opaque or not (is_compiled or library_of(last)):
         return schema
     known = _known_columns(model, schema) if is_trained(model) else {}
+    of_codes = is_compiled and schema.container == "numpy" and table.dtype.kind in "biuf"
     for j, column in enumerate(schema.columns):
         theirs = known.get(j, column)
         if theirs.kind != "category":
             continue
+        if of_codes:
+            columns[j] = msgspec.structs.replace(
+                theirs, name=column.name, gaps=column.gaps, unknown="apart"
+            )
+            continue
         values = frames.take_column(table, j)
-        if column.kind == "number" and is_compiled and schema.container != "numpy":
+        if column.kind == "number" and is_compiled:
             column = infer_category(column.name, values)  # a file gives its categories as numbers
         if column.kind == "category":
             columns[j] = _with_levels(column, theirs.levels)
             apart = msgspec.structs.replace(columns[j], unknown="apart")
             if (steps or is_compiled) and not np.isinf(apart.encode(values)).any():
                 columns[j] = apart
-    return msgspec.structs.replace(schema, columns=tuple(columns))
+    return msgspec.structs.replace(schema, columns=tuple(columns), takes_codes=of_codes)
 
 
 def _known_columns(model: Any, schema: Schema) -> dict[int, Column]:

@@ -58,6 +58,8 @@ def _impute(imputer: Any, features: Features) -> Features:
         raise NotImplementedError(f"a SimpleImputer with missing_values={imputer.missing_values!r}")
     dtype, results = _float_type(features), []
     for feature, statistic in zip(features, imputer.statistics_, strict=True):
+        if statistic is None:
+            raise NotImplementedError(feature.none_as_a_category)
         if feature.holds_labels or isinstance(statistic, str):
             filled = feature.then(partial(_fill, np.array(statistic, object)), np.dtype(object))
         else:
@@ -116,6 +118,8 @@ def _arithmetic(scaler: Any, dtype: Any) -> list[tuple[Any, Array]]:
 def _float_type(features: Features) -> Any:
     """scikit-learn computes in float32 if that holds all of a step's columns."""
     common = np.result_type(*(feature.dtype for feature in features))
+    if common == np.float16:
+        raise NotImplementedError("a step that computes in float16")
     return common if common == np.float32 else np.dtype(np.float64)
 
 

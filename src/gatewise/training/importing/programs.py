@@ -4,6 +4,7 @@ Whether a model can be read exactly is decided from its settings. One that canno
 NotImplementedError, with a phrase that names the setting, such as "linear_tree".
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +22,8 @@ from gatewise.training.importing.drafts import Draft
 from gatewise.training.importing.features import Feature, fold
 from gatewise.training.importing.pipelines import follow
 
-# The last three come from library versions whose insides differ from what the readers expect.
+# A reader refuses with the first. The others come from rows that do not fit the model, and from
+# library versions whose insides differ from what the readers expect.
 UNREADABLE = (NotImplementedError, ValueError, AssertionError, AttributeError, KeyError)
 
 # From a model and what it is given, to its trees and what they see.
@@ -121,8 +123,8 @@ def rewire(program: Trees | Linear, inputs: Sequence[int], n_features: int) -> T
 
 def _family(model: Any) -> tuple[str, str]:
     kind = type(model)
-    return kind.__module__.partition(".")[0], kind.__name__.removesuffix("Regressor").removesuffix(
-        "Classifier"
+    return kind.__module__.partition(".")[0], re.sub(
+        "(Regressor|Classifier|Ranker)$", "", kind.__name__
     )
 
 
