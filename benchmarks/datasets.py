@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import RESULTS
-from gatewise.runtime.features.embedding import MINILM, Embedding
+from benchmarks.harness import RESULTS, source_key
+from gatewise.runtime.features import embedding
 
 HYPERPARAMETERS = [
     "batch_size",
@@ -33,10 +33,18 @@ def lcbench(data: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         yield name, features, part["final_val_accuracy"].to_numpy()
 
 
-def banking77(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the questions, their MiniLM embeddings (computed once) and their labels."""
-    table, cache = read(data, "banking77"), RESULTS / "banking77_minilm.npy"
+def embedded(name: str, texts: list[str]) -> np.ndarray:
+    """Return MiniLM's vectors, which are kept until the code that makes them changes."""
+    key = source_key(Path(embedding.__file__).parent, pattern="embedding.py")
+    cache = RESULTS.parent / f"{name}-minilm-{key}.npy"
     if not cache.exists():
-        RESULTS.mkdir(parents=True, exist_ok=True)
-        np.save(cache, Embedding.open(MINILM).vectors(table["text"].to_list()))
-    return table["text"].to_numpy(), np.load(cache), table["category"].to_numpy()
+        cache.parent.mkdir(parents=True, exist_ok=True)
+        np.save(cache, embedding.Embedding.open(embedding.MINILM).vectors(texts))
+    return np.load(cache)
+
+
+def banking77(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the questions, their MiniLM embeddings and their labels."""
+    table = read(data, "banking77")
+    vectors = embedded("banking77", table["text"].to_list())
+    return table["text"].to_numpy(), vectors, table["category"].to_numpy()

@@ -4,6 +4,7 @@ from .core.certificate import GroupCertificates as GroupCertificates
 from .core.recalibration import recalibrate as recalibrate
 from .core.thresholds import certify as certify
 from .core.thresholds import certify_groups as certify_groups
+from .evaluate.alternatives import alternatives as alternatives
 from .evaluate.comparison import compare as compare
 from .evaluate.feasibility import feasibility as feasibility
 from .io.gwfile import load as load

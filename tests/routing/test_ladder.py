@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import gatewise as gw
-from gatewise.training.ladder_search import keeping_stage
+from gatewise.runtime.choice import Choice
 
 MODELS = ["small", "useless", "medium", "large"]
 COST = {"small": 1, "useless": 3, "medium": 10, "large": 100}
@@ -95,9 +95,94 @@ def test_it_loads_and_needs_no_column_of_an_unused_model(ladder, tmp_path):
     assert true_violation(loaded, X, risk) < 0.11
 
 
-def test_a_row_stops_at_the_first_rung_that_keeps_it():
-    scores = np.array([[0.9, 0.9, 0], [0.1, 0.9, 0], [np.nan, 0.1, np.nan]])
-    assert keeping_stage(scores, [0.5, 0.5, 0.5]).tolist() == [0, 1, 2]
+def test_the_pick_by_hand():
+    """Model 0 may be asked. Its bonus draws the second row to it, where its confidence is low."""
+    choice = Choice(np.array([0, 1]), np.array([0]), np.array([0]), np.array([0.15]), 0.1)
+    before = [[0.9, 0.0], [0.1, 0.0], [0.0, 0.3], [0.0, 0.3], [0.9, 0.9]]
+    after = [[9.0, 9.0], [0.8, 0.1], [-0.2, 0.3], [0.0, 0.3], [9.0, 9.0]]
+    costs = np.array([[0.1, 0.5, 1.0]] * 4 + [[2.0, 1.5, 1.0]])
+    known = np.array([[False], [True], [True], [False], [True]])
+    scores, candidate, n_asked = choice.pick(np.stack([before, after], axis=1), costs, known)
+    np.testing.assert_allclose(scores, [0, -0.2, 0.2, np.nan, np.nan])
+    assert (candidate[:3].tolist(), n_asked.tolist()) == ([1, 1, 0], [0, 1, 1, 1, 0])
+
+
+def specialists(n_rows, seed=0):
+    """Each of two cheap models is as good as the reference on its own topic, and on no other."""
+    rng = np.random.default_rng(seed)
+    topic = rng.choice(["sums", "poems", "proofs"], n_rows)
+    chance = {"adder": 0.3 + 0.6 * (topic == "sums"), "poet": 0.3 + 0.6 * (topic == "poems")}
+    chance |= {"weak": np.full(n_rows, 0.3), "large": np.full(n_rows, 0.9)}
+    prompts = [f"help me with these {each} please, part {seed}-{n}" for n, each in enumerate(topic)]
+    return prompts, {model: rng.random(n_rows) < p for model, p in chance.items()}, chance, topic
+
+
+PRICES = {"adder": 2, "poet": 3, "weak": 1, "large": 50}
+
+
+@pytest.mark.parametrize(
+    "promise",
+    [
+        {"max_drop": 0.03},
+        {"alpha": 0.13},
+        {"max_error_growth": 0.4},
+        {"keep_recall": 0.85},
+    ],
+)
+def test_each_request_gets_its_specialist_under_any_promise(promise):
+    prompts, quality, _, topic = specialists(4000)
+    ladder = gw.Ladder(list(PRICES), **promise).fit(prompts, quality, PRICES, labels=topic)
+    new, _, _, topic = specialists(600, seed=1)
+    chosen = ladder.choose(new)
+    assert np.mean(chosen[topic == "sums"] == "adder") > 0.85
+    assert np.mean(chosen[topic == "poems"] == "poet") > 0.85
+    assert np.mean(chosen[topic == "proofs"] == "large") > 0.7
+    assert [ladder.answer(p, lambda name: (name, None))[0] for p in new[:20]] == [*chosen[:20]]
+
+
+def test_the_order_of_the_cheap_models_does_not_matter():
+    (prompts, quality, *_), new = specialists(1500), specialists(300, seed=1)[0]
+    first, second = (
+        gw.Ladder([*cheap, "large"], max_drop=0.05).fit(prompts, quality, PRICES)
+        for cheap in (["adder", "poet", "weak"], ["weak", "poet", "adder"])
+    )
+    assert first.choose(new).tolist() == second.choose(new).tolist()
+
+
+def test_with_too_few_rows_to_expect_a_certificate_the_rule_is_still_sensible():
+    prompts, quality, *_ = specialists(1500)
+    ladder = gw.Ladder(["weak", "poet", "adder", "large"], max_drop=0.03, calibration_size=20)
+    assert not ladder.fit(prompts, quality, PRICES).certificate_.certified
+    assert ladder.calibrate(*specialists(3000, seed=1)[:2]).certificate_.routed_share > 0.6
+
+
+def test_false_certificates_of_a_drop_stay_within_delta():
+    ladder = gw.Ladder(MODELS, max_drop=0.04, confidence=CONFIDENCE).fit(*draw(2000)[:2], COST)
+    (new, _, risk), runs = draw(20_000, seed=1), 200
+    made = ladder.policy_.decide(new)
+    row_risk = np.array(list(risk.values()))[made.candidate, np.arange(len(new))]
+    drops = [
+        np.mean(row_risk * ladder.calibrate(*draw(600, seed)[:2]).certificate_.route(made.score))
+        for seed in range(10, 10 + runs)
+    ]
+    assert np.mean(np.array(drops) > 0.04) <= 0.1 + 3 * np.sqrt(0.09 / runs)
+    assert np.mean(drops) > 0.02
+
+
+def test_the_alternatives_are_measured_at_the_same_cost():
+    prompts, quality, *_ = specialists(3000)
+    ladder = gw.Ladder(list(PRICES), max_drop=0.03).fit(prompts, quality, PRICES)
+    new, quality, _, topic = specialists(4000, seed=1)
+    found = gw.alternatives(ladder, new, quality, by=topic)
+    ours, mix, by_topic = found["this router"], found["best random mix"], found["by the column"]
+    assert found["large alone"] == pytest.approx((50, quality["large"].mean()))
+    assert ours.cost == pytest.approx(ladder.spending(new).mean())
+    assert mix.cost == pytest.approx(ours.cost) == pytest.approx(by_topic.cost, rel=0.1)
+    assert mix.quality == pytest.approx(0.5 + 0.4 * (ours.cost - 2) / 48, abs=0.02)
+    assert by_topic.quality == pytest.approx(ours.quality, abs=0.015)
+    assert "weak alone" in str(found)
+    fewer = {model: quality[model] for model in ladder.policy_.used_names}
+    assert len(gw.alternatives(ladder, new, fewer)) == len(fewer) + 2
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 
 from gatewise.core.checks import check_by_model
 from gatewise.core.errors import InputError
-from gatewise.stats.arrays import Bools, Floats, Ints
+from gatewise.stats.arrays import Floats, Ints
 
 
 class Bill(NamedTuple):
@@ -37,13 +37,13 @@ def check_costs(cost: Any, n_rows: int, models: Sequence[str], needed: Sequence[
     return costs
 
 
-def spending(stage: Ints, routed: Bools, costs: Floats, runs_first: Bools) -> Floats:
-    """Return what each row costs, from (rows, stages + 1) costs that end with the reference's.
+def spending(answering: Ints, asked: Sequence[int] | Ints, n_asked: Ints, costs: Floats) -> Floats:
+    """Return what each row costs, from (rows, models) `costs` that end with the reference's.
 
-    `stage` is the last that a row reaches. A model that `runs_first`, so that the gate can read its
-    output, is paid for by every row that reaches it; any other only by those that it answers.
+    A row pays for the model `answering` it, and for the first `n_asked` of those that are `asked`
+    in turn before anything is decided.
     """
-    stages = np.arange(len(runs_first))
-    answered = routed[:, None] & (stages == stage[:, None])
-    paid = answered | (runs_first & (stages <= stage[:, None]))
-    return np.asarray((paid * costs[:, :-1]).sum(axis=1) + ~routed * costs[:, -1])
+    ran = np.zeros(costs.shape, bool)
+    ran[:, asked] = np.arange(len(asked)) < n_asked[:, None]
+    ran[np.arange(len(ran)), answering] = True
+    return np.asarray(np.where(ran, costs, 0).sum(axis=1))

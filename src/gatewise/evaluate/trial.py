@@ -15,7 +15,7 @@ from gatewise.core.outcomes import Outcomes, of_model
 from gatewise.evaluate.baselines import as_probabilities
 from gatewise.evaluate.feasibility import most_routed
 from gatewise.runtime.features.schema import Rows
-from gatewise.runtime.policy import Policy
+from gatewise.runtime.policy import Decisions, Policy
 from gatewise.stats.arrays import Array, Bools, Floats, Ints
 from gatewise.training.calibration import independent_rows, measure, measure_direct
 from gatewise.training.leakage import check_unseen
@@ -26,18 +26,27 @@ from gatewise.training.splitting import Data, SampleReader
 class Trial:
     """What a policy did on each test row, and what came of it.
 
-    Related rows count once, as at calibration. `candidate` is each row's cheap model, and `direct`
-    is what `measure_direct` gives.
+    Related rows count once, as at calibration. `direct` is what `measure_direct` gives.
     """
 
     policy: Policy
     rows: Rows
-    scores: Floats
-    routed: Bools
-    candidate: Ints
+    decisions: Decisions
     outcomes: Outcomes
     notes: tuple[str, ...] = ()
     direct: tuple[int, float] | None = None
+
+    @property
+    def scores(self) -> Floats:
+        return self.decisions.score
+
+    @property
+    def routed(self) -> Bools:
+        return self.decisions.routed
+
+    @property
+    def candidate(self) -> Ints:
+        return self.decisions.candidate
 
     @property
     def alpha(self) -> float:
@@ -127,9 +136,7 @@ def run_trial(
     made = policy.decide(sample.rows.table, answer=False)
     outcomes = measure(policy, sample)
     direct = measure_direct(policy, sample, outcomes)
-    return Trial(
-        policy, sample.rows, made.score, made.routed, made.candidate, outcomes, (*notes,), direct
-    )
+    return Trial(policy, sample.rows, made, outcomes, (*notes,), direct)
 
 
 def _check_labels(name: str, labels: Array, classes: tuple[Any, ...]) -> list[str]:

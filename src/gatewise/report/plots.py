@@ -45,7 +45,7 @@ def saving_by_quality(result: "Comparison", *, ax: Axes | None = None) -> Axes:
 
     def point(routed: Bools) -> tuple[float, float]:
         change = Change.of(measure, np.where(routed, trial.candidate, -1))
-        saved = policy.bill_for(routed, trial.candidate).saved if policy.prices else routed.mean()
+        saved = policy.bill_for(trial.decisions, routed).saved if policy.prices else routed.mean()
         return Effect(effect.measure, change).lost, float(saved)
 
     scored = trial.scores[~np.isnan(trial.scores)]

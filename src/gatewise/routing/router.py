@@ -18,7 +18,7 @@ from gatewise.core.logged import (
     with_degradation,
 )
 from gatewise.core.outcomes import of_model
-from gatewise.core.promises import Levels
+from gatewise.core.promises import Levels, make_options
 from gatewise.core.task import Task, refuse_vacuous
 from gatewise.routing.base import BaseRouter, Trained, Training
 from gatewise.runtime.features import frames
@@ -52,8 +52,17 @@ class LogRouter(BaseRouter):
 
     @property
     def rungs_(self) -> list[Rung]:
-        """The cheap models, in the order in which they are tried."""
-        return [Rung(s.model.name, s.gate, s.stop, s.model.confidence) for s in self.policy_.stages]
+        """The cheap models that may answer. Those whose confidence is read come first, in order."""
+        policy = self.policy_
+        stages = {stage.model.name: stage for stage in policy.stages}
+        rungs = []
+        for name in policy.used_names[:-1]:
+            stage, model = (
+                stages.get(name, policy.stages[0]),
+                policy.models[policy.names.index(name)],
+            )
+            rungs.append(Rung(name, stage.gate, stage.stop, model.confidence))
+        return rungs
 
     def choose(self, X: Any) -> Array:
         """Return the name of the model that answers each row."""
@@ -143,7 +152,12 @@ class LogRouter(BaseRouter):
             Model(name, None, price, confidence.get(name))
             for name, price in zip(self.models, prices, strict=True)
         )
-        settings = self.gate, self.embedding, self._strictest_promises(task), self.delta
+        settings = (
+            self.gate,
+            self.embedding,
+            [*make_options(self._levels(), task).values()],
+            self.delta,
+        )
         stages = LogTraining(models, task, *settings, rng, report).run(sample, n_calibration)
         return Trained(models, stages, task)
 
@@ -255,16 +269,17 @@ class Router(LogRouter):
 
 @dataclass(eq=False, repr=False)
 class Ladder(LogRouter):
-    """Picks from a log the cheapest sequence of models to try, and certifies it.
+    """Learns from a log which of several models should answer each request, and certifies that.
 
-    Which cheap model would answer a row is fixed on training rows. Calibration chooses only between
-    that answer and the reference, so that no row's outcome depends on the threshold.
+    It forecasts each model's risk and cost, and picks the best. After a model with a confidence has
+    answered, it picks again. That rule is fixed on training rows, and calibration chooses only
+    between its pick and the reference, so that no row's outcome depends on the threshold.
 
     Args:
         models: The names of the models, the reference last.
         confidence: For each model whose confidence the gate may read, the column of X that holds
-            it. Such a model runs, and is paid for, before its answer is kept or dropped.
-        gate: "auto", "boosted", "linear" or "platt".
+            it. Up to two such models run, and are paid for, before the last pick.
+        gate: "auto" or "boosted" forecasts with trees too; "linear" or "platt" without them.
 
     The other arguments, and the guarantee, are those of `Router`.
     """

@@ -14,6 +14,7 @@ from gatewise.core.errors import InputError, InputTypeError
 from gatewise.core.labels import LabelIndex, class_array
 from gatewise.core.recalibration import Recalibrator
 from gatewise.core.task import Task
+from gatewise.runtime.choice import Choice
 from gatewise.runtime.early_exit import EarlyExit
 from gatewise.runtime.features import frames, records
 from gatewise.runtime.features.schema import Rows, Schema
@@ -33,16 +34,27 @@ class Decisions(_Triple):
     """For each row: the answer, whether a cheap model gives it, and the gate's score.
 
     It unpacks into those three. `model` names the model that answers, and `candidate` is the
-    position among the policy's models of the cheap one that answers, or would have.
+    position among the policy's models of the cheap one that answers, or would have. `n_asked` is
+    how many of the models that run before the decision have run.
     """
 
     candidate: Ints
     model: Array
+    n_asked: Ints
 
     def with_prediction(self, prediction: Array) -> "Decisions":
         changed = Decisions(prediction, self.routed, self.score)
-        changed.candidate, changed.model = self.candidate, self.model
+        vars(changed).update(vars(self))
         return changed
+
+
+class Picks(NamedTuple):
+    """The raw scores, the candidates, `Decisions.n_asked`, and any answers that came with them."""
+
+    scores: Floats
+    candidate: Ints | int
+    n_asked: Ints | int
+    answers: Array | None = None
 
 
 class Step(NamedTuple):
@@ -56,9 +68,10 @@ class Step(NamedTuple):
 class Policy:
     """Sends each row to a cheap model where the certificate allows that, or else to the reference.
 
-    A row goes through the `stages` until one keeps it. That stage's model is the row's candidate,
-    and answers if the gate's score reaches the certified threshold. With no stage, the reference
-    answers everything. `models` are all that were considered, with the reference last.
+    A row goes through the `stages` until one keeps it. That stage's model, or the one that it
+    chooses, is the row's candidate, and answers if the gate's score reaches the certified
+    threshold. With no stage, the reference answers everything.
+    `models` are all that were considered, with the reference last.
 
     X is a table with the columns of `schema`, or a list of texts.
     """
@@ -80,13 +93,16 @@ class Policy:
         answer = answer and self.task.predicts
         escalate = answer and escalate and self.reference.is_at_hand
         parts = [self._decide(rows, answer, escalate) for rows in self.chunks(X)]
-        prediction, routed, score, candidate = parts[0] if len(parts) == 1 else _joined(parts)
+        prediction, routed, score, candidate, n_asked = (
+            parts[0] if len(parts) == 1 else _joined(parts)
+        )
         if answer:
             prediction = self.task.as_given(prediction)
         if answer and not escalate:
             prediction = masked(prediction, ~routed)
         decisions = Decisions(prediction, routed, score)
-        decisions.candidate = candidate + np.zeros(len(routed), np.int64)
+        zeros = np.zeros(len(routed), np.int64)
+        decisions.candidate, decisions.n_asked = candidate + zeros, n_asked + zeros
         decisions.model = self.name_array[np.where(routed, candidate, -1)]
         return decisions
 
@@ -126,15 +142,15 @@ class Policy:
         has answered so far, under its name.
         """
         rows = self.schema.read(records.as_array(self.schema, [self.row_with(row, confidences)]))
-        for index, stage in enumerate(self.stages if self.certificate.certified else ()):
-            if stage.model.confidence is not None and stage.model.name not in confidences:
-                return Step(stage.model.name, final=False)
-            raw = stage.run(without_columns(rows, self._hidden[index]))[0]
-            if raw[0] >= stage.stop or stage is self.stages[-1]:
-                if self._apply_certificate(raw, rows)[1][0]:
-                    return Step(stage.model.name, final=True)
-                break
-        return Step(self.names[-1], final=True)
+        if not self.certificate.certified:
+            return Step(self.names[-1], final=True)
+        picks = self.score(rows)
+        for position in self.asked[: np.max(picks.n_asked)]:
+            model = self.models[position]
+            if model.confidence is not None and model.name not in confidences:
+                return Step(model.name, final=False)
+        routed = self._apply_certificate(picks.scores, rows)[1][0]
+        return Step(self.names[np.max(picks.candidate) if routed else -1], final=True)
 
     def row_with(self, row: records.Record, confidences: Mapping[str, Any]) -> list[Any]:
         """Return a request's values in column order, with None for confidences not yet known."""
@@ -151,24 +167,22 @@ class Policy:
         `cascade` says that the cheap models run first, where the policy was not told so.
         """
         made = self.decide(X, answer=False)
-        return self._spending(made.routed, made.candidate, cost, cascade)
+        return self._spending(made, made.routed, cost, cascade)
 
     def bill(self, X: Any, cost: Any = None, *, cascade: bool = False) -> Bill:
         """Return the mean `spending`, and what the reference alone would cost."""
         made = self.decide(X, answer=False)
-        return self.bill_for(made.routed, made.candidate, cost, cascade)
+        return self.bill_for(made, made.routed, cost, cascade)
 
     def bill_for(
-        self, routed: Bools, candidate: Ints, cost: Any = None, cascade: bool = False
+        self, made: Decisions, routed: Bools, cost: Any = None, cascade: bool = False
     ) -> Bill:
-        """Return the bill for rows that are decided already."""
+        """Return the bill for rows that are decided already, if these of them were routed."""
         reference = self.names[-1:]
         alone = check_costs(
             self.prices if cost is None else cost, len(routed), reference, reference
         )
-        return Bill(
-            float(self._spending(routed, candidate, cost, cascade).mean()), float(alone.mean())
-        )
+        return Bill(float(self._spending(made, routed, cost, cascade).mean()), float(alone.mean()))
 
     def describe(self) -> str:
         """Return the models, the features and the certificate in a few lines."""
@@ -181,6 +195,10 @@ class Policy:
         if self.task.reference is not None:
             kind = "Cascade" if self.confidence_columns else "Models"
             facts["Ladder" if len(self.models) > 2 else kind] = " → ".join(self.used_names)
+        if self._choice is not None:
+            facts["Ladder"] = f"{' or '.join(self.used_names[:-1])} → {self.names[-1]}"
+            if self.asked:
+                facts["Confidence read from"] = ", then ".join(self.names[j] for j in self.asked)
         if prices := [f"{n} {self.prices[n]:.4g}" for n in self.used_names if n in self.prices]:
             facts["Mean cost of a call"] = ", ".join(prices)
         facts["Features"] = ", ".join(self.feature_names) or "none; the rows are opaque"
@@ -234,8 +252,23 @@ class Policy:
 
     @cached_property
     def used_names(self) -> list[str]:
-        """The names of the stages' models in order, and then the reference's."""
-        return [*(stage.model.name for stage in self.stages), self.names[-1]]
+        """The names of the models that may answer: those that may be asked first, in order, then
+        the others from the cheapest, and the reference."""
+        if self._choice is None:
+            return [*(stage.model.name for stage in self.stages), self.names[-1]]
+        others = sorted(
+            {*self._choice.candidates.tolist()} - {*self.asked}, key=self._price_and_name
+        )
+        return [self.names[position] for position in (*self.asked, *others, -1)]
+
+    @cached_property
+    def asked(self) -> list[int]:
+        """The positions of the models that may run before the decision, in order."""
+        if self._choice is not None:
+            return list(self._choice.asked.tolist())
+        return [
+            j for j, stage in zip(self._positions, self.stages, strict=True) if stage.runs_first
+        ]
 
     @cached_property
     def prices(self) -> dict[str, float]:
@@ -247,8 +280,8 @@ class Policy:
 
     @cached_property
     def unused_columns(self) -> set[str]:
-        """The confidence columns of models that are in no stage. New rows may lack them."""
-        return self._hidden[-1] if self.stages else self.confidence_columns
+        """The confidence columns that are never read. New rows may lack them."""
+        return self.confidence_columns - {self.models[j].confidence for j in self.asked}
 
     @property
     def feature_names(self) -> list[str]:
@@ -262,20 +295,25 @@ class Policy:
         """Check X, and encode it a few megabytes at a time."""
         return self.schema.chunks(self.complete(X))
 
-    def score(self, rows: Rows) -> tuple[Floats, Ints | int, Array | None]:
-        """Return the raw scores, the candidates, and their answers if they had to run for them."""
+    def score(self, rows: Rows) -> Picks:
+        """Take the rows through the stages."""
         if not self.stages:
-            return np.full(len(rows), np.nan), 0, None
-        scores, answers = self.stages[0].run(without_columns(rows, self._hidden[0]))
+            return Picks(np.full(len(rows), np.nan), 0, 0)
+        first = self.stages[0]
+        if first.choice is not None:
+            return Picks(*first.choose(without_columns(rows, self.unused_columns)))
+        scores, answers = first.run(without_columns(rows, self._hidden[0]))
         if len(self.stages) == 1:
-            return scores, self._positions[0], answers
+            return Picks(scores, self._positions[0], int(first.runs_first), answers)
         candidate, waiting = np.full(len(rows), self._positions[0]), np.arange(len(rows))
+        n_asked = np.full(len(rows), int(first.runs_first))
         for index in range(1, len(self.stages)):
             waiting = waiting[~(scores[waiting] >= self.stages[index - 1].stop)]
             seen = without_columns(rows[waiting], self._hidden[index])
             scores[waiting] = self.stages[index].run(seen)[0]
             candidate[waiting] = self._positions[index]
-        return scores, candidate, None
+            n_asked[waiting] += self.stages[index].runs_first
+        return Picks(scores, candidate, n_asked)
 
     def _route(self, rows: Rows) -> Bools:
         if not self.certificate.certified:
@@ -284,25 +322,31 @@ class Policy:
 
     def _decide(
         self, rows: Rows, answer: bool, escalate: bool
-    ) -> tuple[Any, Bools, Floats, Ints | int]:
-        raw, candidate, answers = self.score(rows)
+    ) -> tuple[Any, Bools, Floats, Ints | int, Ints | int]:
+        raw, candidate, n_asked, answers = self.score(rows)
         scores, routed = self._apply_certificate(raw, rows)
         if not answer:
-            return None, routed, scores, candidate
+            return None, routed, scores, candidate, n_asked
         if answers is None:
             taken = np.flatnonzero(routed)
             answers = spread(self.predictor(0).answers(rows[taken]), taken, len(rows))
         if escalate and np.count_nonzero(routed) < len(routed):
             rest = np.flatnonzero(~routed)
             answers = filled(answers, rest, self.reference.answers(rows[rest]))
-        return answers, routed, scores, candidate
+        return answers, routed, scores, candidate, n_asked
 
-    def _spending(self, routed: Bools, candidate: Ints, cost: Any, cascade: bool) -> Floats:
-        names = self.used_names
-        costs = check_costs(self.prices if cost is None else cost, len(routed), names, names)
-        stage = np.argmax(candidate[:, None] == self._positions, axis=1)
-        runs_first = np.array([cascade or each.runs_first for each in self.stages])
-        return spending(stage, routed, costs, runs_first & self.certificate.certified)
+    def _spending(self, made: Decisions, routed: Bools, cost: Any, cascade: bool) -> Floats:
+        given = self.prices if cost is None else cost
+        costs = check_costs(given, len(routed), self.names, self.used_names)
+        asked, n_asked = self.asked, made.n_asked
+        if cascade and self._choice is None:
+            asked = self._positions
+            n_asked = 1 + np.argmax(made.candidate[:, None] == asked, axis=1)
+        answering = np.where(routed, made.candidate, -1)
+        return spending(answering, asked, n_asked * self.certificate.certified, costs)
+
+    def _price_and_name(self, position: int) -> tuple[float, str]:
+        return self.models[position].price or 0.0, self.names[position]
 
     def _apply_certificate(self, raw_scores: Floats, rows: Rows) -> tuple[Floats, Bools]:
         """Return the scores as users see them, and which rows are routed."""
@@ -337,6 +381,10 @@ class Policy:
     @cached_property
     def name_array(self) -> Array:
         return np.array(self.names, dtype=object)
+
+    @property
+    def _choice(self) -> Choice | None:
+        return self.stages[0].choice if self.stages else None
 
     @cached_property
     def _positions(self) -> list[int]:

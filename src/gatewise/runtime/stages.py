@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gatewise.runtime.choice import Choice
 from gatewise.runtime.early_exit import EarlyExit
 from gatewise.runtime.external import External
 from gatewise.runtime.features.schema import Rows
@@ -14,7 +15,7 @@ from gatewise.runtime.predictors import Compiled, Predictor
 from gatewise.runtime.programs.links import apply_link
 from gatewise.runtime.programs.pair import TreePair, scorable, with_cues
 from gatewise.runtime.programs.trees import Trees
-from gatewise.stats.arrays import Array, Floats
+from gatewise.stats.arrays import Array, Floats, Ints
 
 _ROUTING = 10.0  # nanoseconds a row, to compare its score and to merge the answers
 
@@ -41,12 +42,16 @@ class Stage:
     """A cheap model and its gate. A row that scores under `stop` goes on to the next stage.
 
     `answer_range` is (2, targets). If the model runs first, an answer outside it is not routed.
+
+    With a `choice`, the stage stands for all of its candidates, and `model` is only the first. The
+    gate then forecasts the cheap models' risks in each round, and all models' log costs.
     """
 
     model: Model
     gate: Predictor
     stop: float = -math.inf
     answer_range: Floats | None = None
+    choice: Choice | None = None
 
     @cached_property
     def reads_output(self) -> bool:
@@ -80,6 +85,25 @@ class Stage:
             values = answers.reshape(len(rows), len(low))
             scores[((values < low) | (values > high)).any(axis=1)] = np.nan
         return scores, answers
+
+    def choose(self, rows: Rows) -> tuple[Floats, Ints, Ints]:
+        """Return what `Choice.pick` does. Only the confidences that a row comes to are read."""
+        choice, gate, gaps = self.choice, self.gate, rows.schema.gaps
+        assert choice is not None
+        assert isinstance(gate, Compiled)
+        confidences = rows.matrix[:, choice.columns]
+        known = np.isfinite(confidences) | (np.isnan(confidences) & gaps[choice.columns])
+        if not known.all():
+            rows = Rows(rows.schema, rows.matrix.copy(), rows.source)
+            rows.matrix[:, choice.columns] = np.where(known, confidences, 0)
+        raw = gate.program.raw(gate.features(rows))
+        n_cheap = (raw.shape[1] - 1) // (len(choice.asked) + 2)
+        risks = raw[:, : -n_cheap - 1].reshape(len(rows), len(choice.asked) + 1, n_cheap)
+        scores, candidate, n_asked = choice.pick(
+            risks, np.exp(raw[:, -n_cheap - 1 :].clip(-50, 50)), known
+        )
+        usable = scorable(rows.matrix, gaps)
+        return np.where(usable, scores, np.nan), candidate, n_asked * usable
 
     def _run(self, rows: Rows) -> tuple[Floats, Array | None]:
         if isinstance(model := self.model.predictor, EarlyExit):  # its confidence is its gate

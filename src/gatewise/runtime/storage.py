@@ -13,6 +13,7 @@ from gatewise.core.checks import check_choice
 from gatewise.core.errors import InputError
 from gatewise.core.recalibration import Recalibrator
 from gatewise.core.task import LOST, Task
+from gatewise.runtime.choice import Choice
 from gatewise.runtime.early_exit import EarlyExit
 from gatewise.runtime.external import External, check_callable
 from gatewise.runtime.features.embedding import Embedding
@@ -43,6 +44,7 @@ class StageState(msgspec.Struct, frozen=True, eq=False):
     gate: PredictorState
     stop: float
     answer_range: Floats | None = None
+    choice: Choice | None = None
 
 
 class PolicyState(msgspec.Struct, frozen=True, eq=False):
@@ -71,7 +73,7 @@ class PolicyState(msgspec.Struct, frozen=True, eq=False):
                 for m in policy.models
             ),
             tuple(
-                StageState(s.model.name, s.gate.to_state(probes), s.stop, s.answer_range)
+                StageState(s.model.name, s.gate.to_state(probes), s.stop, s.answer_range, s.choice)
                 for s in policy.stages
             ),
             task if task.loss is None else msgspec.structs.replace(task, loss=LOST),
@@ -95,7 +97,9 @@ class PolicyState(msgspec.Struct, frozen=True, eq=False):
                 model.name: Model(model.name, predictor, model.price, model.confidence)
             } | models
         stages = (
-            Stage(models[s.model], restore(s.gate, "gate", schema), s.stop, s.answer_range)
+            Stage(
+                models[s.model], restore(s.gate, "gate", schema), s.stop, s.answer_range, s.choice
+            )
             for s in self.stages
         )
         certificate = Certificate.from_state(self.certificate)
@@ -104,6 +108,9 @@ class PolicyState(msgspec.Struct, frozen=True, eq=False):
             raise ValueError("The policy does not fit its schema.")
         if bool(schema.columns) == schema.is_opaque or not 0 < len(models) == len(self.models):
             raise ValueError("The policy lacks its columns or its models.")
+        for stage in self.stages:
+            if stage.choice is not None:
+                stage.choice.check(len(models), len(schema.columns), stage.gate.n_targets)
         rest = self.task, certificate, self.provenance, self.recalibrator
         return Policy(schema, tuple(models.values()), tuple(stages), *rest)
 

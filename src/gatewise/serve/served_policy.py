@@ -65,8 +65,7 @@ class ServedPolicy(ServedFile):
         for n_rows in (1, 1 if schema.text_positions else BLOCK):
             rows = schema.read(as_array(schema, [row] * n_rows))
             with eagerly():
-                for stage in self.policy.stages:
-                    stage.run(rows)
+                self.policy.score(rows)
                 for model in self.policy.models:
                     if model.predictor is not None and model.predictor.is_at_hand:
                         model.predictor.answers(rows)

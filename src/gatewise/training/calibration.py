@@ -76,7 +76,7 @@ def measure_direct(policy: Policy, sample: Sample, outcomes: Outcomes) -> tuple[
 
 def with_recalibration(policy: Policy, sample: Sample, method: Method) -> Policy:
     """Return the policy with scores that read as the chance that a row is safe."""
-    scores, candidate, _ = policy.score(sample.rows)
+    scores, candidate, *_ = policy.score(sample.rows)
     safe = of_model(measure(policy, sample).safe, candidate)
     return replace(policy, recalibrator=recalibrate(scores, safe, method))
 
@@ -145,7 +145,7 @@ def independent_rows(policy: Policy, held_out: Sample, rng: np.random.Generator)
 
 
 def _scored(policy: Policy, sample: Sample, by: str | None) -> ScoredRows:
-    scores, candidate, _ = policy.score(sample.rows)
+    scores, candidate, *_ = policy.score(sample.rows)
     scores = scores if policy.recalibrator is None else policy.recalibrator(scores)
     groups = None if by is None else sample.rows.column(by)
     return ScoredRows(scores, replace(measure(policy, sample), groups=groups), candidate)

@@ -112,6 +112,7 @@ def as_gate(
         schema=schema,
         description=description,
         classes_=classes,
+        n_targets=program.n_outputs,
         program=program,
         text=text,
     )

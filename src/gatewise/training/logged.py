@@ -5,71 +5,99 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from gatewise.core.logged import logged_outcomes
 from gatewise.core.promises import AnyPromise
 from gatewise.core.task import Task
-from gatewise.runtime.stages import Model, Stage, without_columns
-from gatewise.training.fitting.gates import out_of_fold
-from gatewise.training.fitting.text import Corpus, EmbeddingSource
-from gatewise.training.gates import GateData, make_gate
-from gatewise.training.ladder_search import Plan, Search
+from gatewise.runtime.stages import Model, Stage
+from gatewise.stats.arrays import Floats, Ints
+from gatewise.training.fitting.linear import observed
+from gatewise.training.fitting.text import Corpus, EmbeddingSource, fit_cues
+from gatewise.training.forecasts import Forecaster, by_mean
+from gatewise.training.gates import GateData, as_gate, make_gate
+from gatewise.training.model_choice import MOST_ROWS, ChoiceSearch, risks_of
 from gatewise.training.samples import Sample
 
-MOST_SEARCH_ROWS = 20_000
+N_SUMMARIES = 3
 
 
 @dataclass(frozen=True)
 class LogTraining:
-    """Chooses which cheap `models` to try and in which order, and trains a gate for each.
+    """Trains the gate between two `models`, or the choice among more.
 
-    A sample's `extras` may hold the `cost` (rows, models), a `saving`, `hints` and `labels`.
+    `options` are the promises at each level, the strictest first. A sample's `extras` may hold the
+    `cost` (rows, models), a `saving`, `hints` and `labels`.
     """
 
     models: Sequence[Model]
     task: Task
     gate: Any
     embedding: EmbeddingSource
-    promises: tuple[AnyPromise, ...]
+    options: Sequence[tuple[AnyPromise, ...]]
     delta: float
     rng: np.random.Generator
     report: Callable[[str], None]
 
     def run(self, sample: Sample, n_calibration: int) -> tuple[Stage, ...]:
-        assert sample.y is not None
-        rows, y, models, cost = sample.rows, sample.y, self.models, sample.extras.get("cost")
-        outcomes = logged_outcomes(self.task, y, sample.extras.get("labels"))
-        safe, ranks = outcomes.safe, sample.ranks(self.rng)
-        alpha = next((promise.level for promise in self.promises if promise.name == "alpha"), 0.0)
-        reads_text = rows.schema.text_positions and isinstance(self.gate, str)
-        corpus = Corpus.read(rows, self.embedding) if reads_text else None
-        tried = self.rng.permutation(len(rows))[:MOST_SEARCH_ROWS] if len(models) > 2 else None
-        seed = int(self.rng.integers(2**31))
-
-        def gate_data(asked: Sequence[int]) -> GateData:
-            """Return what is known once these models were asked, for the last one's gate."""
-            index, saving = asked[-1], sample.extras.get("saving")
-            if saving is None and cost is not None:
-                saving = cost[:, -1] - (0 if models[index].confidence else cost[:, index])
-            hints = sample.extras.get("hints", y[:, [index, -1]] if y.ndim == 2 else None)
-            later = {m.confidence for i, m in enumerate(models) if m.confidence and i not in asked}
-            seen = without_columns(rows, later)
-            return GateData(
-                seen, safe[:, index], ranks, seed, corpus, hints, saving=saving, alpha=alpha
-            )
-
-        plan = Plan((0,), (-np.inf,))
-        if tried is not None:
-            assert cost is not None
-            self.report(f"Comparing ladders of {len(models) - 1} cheap models")
-            tables = (gate_data([index]).table()[0][tried] for index in range(len(models) - 1))
-            scores = np.column_stack([out_of_fold(self.gate, table) for table in tables])
-            runs_first = np.array([model.confidence is not None for model in models[:-1]])
-            log = scores, outcomes[tried], cost[tried], runs_first
-            plan = Search(*log, n_calibration, self.promises, self.delta).best()
-
-        self.report(f"Training the gate on {len(sample):,} rows")
-        return tuple(
-            Stage(models[index], make_gate(self.gate, gate_data(plan.models[: place + 1])), stop)
-            for place, (index, stop) in enumerate(zip(*plan, strict=True))
+        if len(self.models) > 2:
+            sample = sample.at_most(MOST_ROWS, self.rng)
+        ranks, reads_text = sample.ranks(self.rng), sample.rows.schema.text_positions
+        corpus = (
+            Corpus.read(sample.rows, self.embedding)
+            if reads_text and isinstance(self.gate, str)
+            else None
         )
+        seed = int(self.rng.integers(2**31))
+        self.report(f"Training the gate on {len(sample):,} rows")
+        if len(self.models) == 2:
+            return (self._pair(sample, corpus, ranks, seed),)
+        return (self._choice(sample, corpus, ranks, seed, n_calibration),)
+
+    def _pair(self, sample: Sample, corpus: Corpus | None, ranks: Ints, seed: int) -> Stage:
+        assert sample.y is not None
+        cheap, y, extras = self.models[0], sample.y, sample.extras
+        safe = logged_outcomes(self.task, y, extras.get("labels")).safe[:, 0]
+        alpha = next((p.level for p in self.options[0] if p.name == "alpha"), 0.0)
+        saving, cost = extras.get("saving"), extras.get("cost")
+        if saving is None and cost is not None:
+            saving = cost[:, -1] - (0 if cheap.confidence else cost[:, 0])
+        hints = extras.get("hints", y if y.ndim == 2 else None)
+        data = GateData(sample.rows, safe, ranks, seed, corpus, hints, saving=saving, alpha=alpha)
+        return Stage(cheap, make_gate(self.gate, data))
+
+    def _choice(
+        self, sample: Sample, corpus: Corpus | None, ranks: Ints, seed: int, n_calibration: int
+    ) -> Stage:
+        assert sample.y is not None
+        schema, costs = sample.rows.schema, sample.extras["cost"]
+        costs = costs / (costs[:, -1].mean() or 1.0)
+        outcomes = logged_outcomes(self.task, sample.y, sample.extras.get("labels"))
+        columns = {
+            position: schema.names.index(model.confidence)
+            for position, model in enumerate(self.models)
+            if model.confidence is not None
+        }
+        matrix, text, n_cues = observed(sample.rows.matrix), None, 0
+        if corpus is not None:
+            confidences = rankdata(np.nan_to_num(matrix[:, sorted(columns.values())]), axis=0)
+            risks, *others = (
+                table[:, by_mean(table)]
+                for table in (risks_of(self.options[0], outcomes), sample.y, np.log(costs + 1e-3))
+            )
+            targets = np.column_stack([risks, *map(_summaries, (*others, confidences))])
+            text, added = fit_cues(corpus, targets, ranks)
+            matrix, n_cues = np.hstack([matrix, added]), targets.shape[1]
+        n_levels = schema.n_levels + [0] * (matrix.shape[1] - len(schema.columns))
+        forecaster = Forecaster(matrix, n_levels, n_cues, [*columns.values()], ranks, seed)
+        settings = self.options, self.delta, n_calibration, self.gate in ("auto", "boosted")
+        program, choice = ChoiceSearch(forecaster, outcomes, costs, columns, *settings).run()
+        gate = as_gate(program, schema, "a forecast of each model's risk and cost", text)
+        return Stage(self.models[choice.candidates[0]], gate, choice=choice)
+
+
+def _summaries(table: Floats) -> Floats:
+    """Return the main principal components of the columns that vary."""
+    varying = table[:, table.std(axis=0) > 1e-9]
+    scores, sizes, _ = np.linalg.svd(varying - varying.mean(axis=0), full_matrices=False)
+    return np.asarray(scores[:, sizes > 1e-6 * sizes.max(initial=0)][:, :N_SUMMARIES])

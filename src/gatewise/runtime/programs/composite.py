@@ -1,4 +1,4 @@
-"""Every kind of model that the runtime executes, and the two that are made of others."""
+"""Every kind of model that the runtime executes, and those that are made of others."""
 
 import msgspec
 import numpy as np
@@ -13,11 +13,11 @@ from gatewise.stats.arrays import Floats, Ints
 
 
 class _Composite(msgspec.Struct, frozen=True, eq=False, tag=True):
-    """Two programs with one output each, on the same features."""
+    """Two programs with as many outputs, on the same features."""
 
     def __post_init__(self) -> None:
         first, second = self.parts
-        if first.n_features != second.n_features or (first.n_outputs, second.n_outputs) != (1, 1):
+        if (first.n_features, first.n_outputs) != (second.n_features, second.n_outputs):
             raise ValueError("The parts of the gate do not fit together.")
 
     @property
@@ -31,7 +31,7 @@ class _Composite(msgspec.Struct, frozen=True, eq=False, tag=True):
 
     @property
     def n_outputs(self) -> int:
-        return 1
+        return self.parts[0].n_outputs
 
     @property
     def cost(self) -> float:
@@ -86,7 +86,36 @@ class Priced(_Composite, frozen=True, eq=False):
         return np.asarray(slack * np.exp(np.sign(slack) * self.saving.raw(matrix).clip(-5, 5)))
 
 
-Program = Trees | Linear | Kernel | Blend | Priced
+class Stacked(msgspec.Struct, frozen=True, eq=False, tag=True):
+    """The outputs of several programs on the same features, side by side."""
+
+    parts: tuple[Trees | Linear | Blend, ...]
+    link: Link = "identity"
+
+    def __post_init__(self) -> None:
+        if len({part.n_features for part in self.parts}) != 1:
+            raise ValueError("The parts of the gate do not fit together.")
+
+    @property
+    def n_features(self) -> int:
+        return self.parts[0].n_features
+
+    @property
+    def n_outputs(self) -> int:
+        return sum(part.n_outputs for part in self.parts)
+
+    @property
+    def cost(self) -> float:
+        return sum(part.cost for part in self.parts)
+
+    def describe(self) -> str:
+        return "; ".join(part.describe() for part in self.parts)
+
+    def raw(self, matrix: Floats) -> Floats:
+        return np.concatenate([part.raw(matrix) for part in self.parts], axis=1)
+
+
+Program = Trees | Linear | Kernel | Blend | Priced | Stacked
 
 
 @kernel

@@ -1,11 +1,13 @@
 """A linear model on numbers and categories."""
 
+from functools import partial
+
 import msgspec
 import numpy as np
 
 from gatewise.runtime.jit import kernel
 from gatewise.runtime.programs.links import Link
-from gatewise.runtime.threads import block_size, for_blocks
+from gatewise.runtime.threads import block_size, in_blocks
 from gatewise.stats.arrays import Floats, Ints
 
 
@@ -55,11 +57,8 @@ class Linear(msgspec.Struct, frozen=True, eq=False, tag=True):
             raise ValueError(f"The model takes {self.n_features} features; got {matrix.shape[1]}.")
         sums = np.empty((len(matrix), len(self.base)))
         sums[:] = self.base
-
-        def run(rows: slice) -> None:
-            _add_terms(self.n_levels, self.fill, self.weights, matrix[rows], sums[rows])
-
-        for_blocks(run, len(matrix), block_size(len(matrix), self.n_features, self.cost))
+        block = 16 if len(matrix) <= 16 else block_size(len(matrix), self.n_features, self.cost)
+        in_blocks(partial(_add_terms, self.n_levels, self.fill, self.weights), block, matrix, sums)
         return sums
 
 

@@ -86,13 +86,16 @@ def _fit_safety(kind: str, table: GateTable) -> Trees | Linear | Blend:
 def _fit_blend(table: GateTable) -> Blend:
     """On few noisy labels, trees and a linear model err differently. The latter reads each number
     as a normal score of its rank, so that a skewed one, like a log-confidence, is of use."""
-    shares = np.linspace(0, 1, N_KNOTS)
-    knots = np.ascontiguousarray(np.nanquantile(table.matrix, shares, axis=0).T)
-    ranks = (rankdata(knots, axis=1) - 0.5) / N_KNOTS
-    heights = np.ascontiguousarray(ndtri(ranks))
+    knots, heights = normal_scores(table.matrix)
     warped = warp(table.matrix, np.array(table.n_levels), knots, heights)
     linear = fit_linear(warped, table.n_levels, table.target, classify=True)
     return Blend(_fit_boosted(table), linear, knots, heights)
+
+
+def normal_scores(matrix: Floats) -> tuple[Floats, Floats]:
+    """Return the knots and heights that `warp` each column to the normal score of its rank."""
+    knots = np.ascontiguousarray(np.nanquantile(matrix, np.linspace(0, 1, N_KNOTS), axis=0).T)
+    return knots, np.ascontiguousarray(ndtri((rankdata(knots, axis=1) - 0.5) / N_KNOTS))
 
 
 def _fit_boosted(table: GateTable) -> Trees:
