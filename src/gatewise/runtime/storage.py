@@ -159,14 +159,14 @@ def _answers_alike(model: External, stored: Predictor, probes: Rows) -> bool:
 
 
 def _relocate_embedding(policy: Policy, source: str | PathLike[str]) -> Policy:
-    found, moved = Embedding.open(source), []
+    moved = []
 
     def relocate(predictor: Predictor) -> Predictor:
         if not isinstance(predictor, Compiled) or predictor.text is None:
             return predictor
-        if getattr(predictor.text.encoder, "sha256", None) != found.sha256:
-            raise InputError(f"The embedding model at {source} is not the one that was certified.")
-        moved.append(predictor)
+        if not isinstance(predictor.text.encoder, Embedding):
+            return predictor
+        moved.append(found := predictor.text.encoder.moved_to(source))
         return replace(predictor, text=msgspec.structs.replace(predictor.text, encoder=found))
 
     policy = policy.with_predictors(relocate)
