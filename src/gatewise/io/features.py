@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from gatewise.io.tables import Kind
-from gatewise.runtime.features.columns import is_prose
+from gatewise.runtime.features.columns import holds_requests, is_prose
 from gatewise.runtime.policy import Policy
 
 _NAMED_LIKE_AN_ID = re.compile(r"(.*[ _.-])?(id|uuid|index|key)", re.IGNORECASE)
@@ -29,7 +29,8 @@ def is_informative(path: Path, column: pl.Series) -> bool:
     """An id says nothing about a new row, and as a category it would be stored in the model."""
     named_so = column.dtype.is_integer() and _NAMED_LIKE_AN_ID.fullmatch(column.name)
     unique = (named_so or column.dtype == pl.String) and len(column) >= 20
-    if unique and column.n_unique() > 0.9 * len(column) and not is_prose(column):
+    varied = unique and column.n_unique() > 0.9 * len(column)
+    if varied and not (is_prose(column) or holds_requests(column)):
         reason = "looks like an id"
     elif column.null_count() == len(column):
         reason = "is empty"

@@ -143,7 +143,8 @@ class Compiled(Predictor):
 
     @property
     def n_features(self) -> int:
-        return len(self.schema.columns) + (0 if self.text is None else self.text.n_added)
+        n_added = 0 if self.text is None else self.text.n_added(self.schema)
+        return len(self.schema.columns) + n_added
 
     @property
     def reads_matrix_as_is(self) -> bool:

@@ -11,6 +11,7 @@ from scipy.special import bdtrc, betaincinv
 from gatewise.core.errors import LeakageError
 from gatewise.core.labels import spelling
 from gatewise.runtime.features.schema import Rows
+from gatewise.runtime.features.text import contents
 from gatewise.runtime.networks import as_numpy
 from gatewise.runtime.policy import Policy
 from gatewise.runtime.provenance import RowHashes
@@ -28,7 +29,7 @@ def fingerprint(rows: Rows) -> Ints:
     if not rows.schema.text_positions:
         return _hash_numbers(rows.matrix)
     blocks = (rows[start : start + 10_000] for start in range(0, len(rows), 10_000))
-    hashes = _hash_texts(text.strip() for block in blocks for text in block.texts())
+    hashes = _hash_texts(text.strip() for block in blocks for text in contents(block))
     blank = ~np.nan_to_num(rows.matrix[:, rows.schema.text_positions]).any(axis=1)
     hashes[blank] = _hash_numbers(rows.matrix[blank])
     return hashes

@@ -14,6 +14,8 @@ import numpy as np
 from gatewise.core.checks import listed
 from gatewise.core.errors import InputError, InputTypeError
 from gatewise.core.labels import LabelIndex, as_label, is_missing
+from gatewise.runtime.features.chat import Chat, is_request, read_chat
+from gatewise.runtime.features.chat_profile import ChatProfile
 from gatewise.stats.arrays import Array, Floats, Label
 
 _UNSPACED = re.compile("[\u0e00-\u0eff\u2e80-\uabff]")  # Thai, Lao, Chinese and Japanese
@@ -33,6 +35,9 @@ class Column(msgspec.Struct, frozen=True, dict=True):
 
     `gaps` says that training rows showed such values, or a category so rare that others like it are
     to be expected. `dtype` is the user's own type, for rebuilding rows as their models expect them.
+
+    `lengths` are the shortest and the longest text in training. A text column with a `chat` profile
+    holds chat requests, and one of a kind that training never showed becomes inf.
     """
 
     name: str
@@ -42,6 +47,8 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     dtype: Literal["float64", "float32", "int64", "bool", "object", "category"] = "float64"
     limits: tuple[float, float] | None = None
     unknown: Literal["missing", "apart", "refused"] = "missing"
+    lengths: tuple[int, int] | None = None
+    chat: ChatProfile | None = None
 
     @cached_property
     def codes(self) -> LabelIndex:
@@ -52,8 +59,10 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         """Turn an array or a series into numbers."""
         if self.kind == "category":
             return self._encode_levels(values)
+        if self.chat is not None:
+            return np.log1p([self._chat_length(chat) for chat in read_chats(self.name, values)])
         if self.kind == "text":
-            return np.log1p(self._lengths(values))
+            return np.log1p(_text_lengths(self.name, values))
         if self.kind == "number" and not self.limits and _is_plain_number(values.dtype):
             array = values if isinstance(values, np.ndarray) else values.to_numpy()
             return np.asarray(array, np.float64)
@@ -85,15 +94,18 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         whole = self.dtype in ("int64", "bool")
         return encoded if whole and missing.any() else encoded.astype(self.dtype)
 
-    def _lengths(self, values: Any) -> Array:
-        if nw.dependencies.is_polars_series(values) and str(values.dtype) == "String":
-            return np.asarray(values.str.len_chars().to_numpy(), dtype=np.float64)
-        lengths = np.empty(len(values))
-        for row, cell in enumerate(as_list(values)):
-            if not isinstance(cell, str) and not is_missing(cell):
-                raise InputError(f"Column {self.name!r} must hold text; got {cell!r}.")
-            lengths[row] = len(cell) if isinstance(cell, str) else np.nan
-        return lengths
+    def covers_length(self, length: int) -> bool:
+        """Tell whether a text is neither far shorter nor far longer than all in training."""
+        return self.lengths is None or self.lengths[0] // 4 <= length <= 2 * self.lengths[1] + 200
+
+    def covers(self, chat: Chat) -> bool:
+        """Tell whether training showed requests of this kind and of about this length."""
+        return self.chat is not None and self.chat.covers(chat) and self.covers_length(chat.length)
+
+    def _chat_length(self, chat: Chat | None) -> float:
+        if chat is None:
+            return np.nan
+        return chat.length if self.covers(chat) else np.inf
 
     def _encode_levels(self, values: Any) -> Floats:
         if nw.dependencies.is_pandas_series(values):
@@ -133,10 +145,36 @@ def is_prose(values: Any) -> bool:
     return bool((varied and n_words >= 3) or long)
 
 
+def holds_requests(values: Any) -> bool:
+    """Tell whether a column holds chat requests, be there plain prompts among them or not."""
+    if np.asarray(values[:0]).dtype.kind in "biufmM":
+        return False
+    sample = [cell for cell in as_list(values[:: len(values) // 500 + 1]) if not is_blank(cell)]
+    return sum(map(is_request, sample)) > len(sample) / 20
+
+
+def read_chats(name: str, values: Any) -> list[Chat | None]:
+    """Read a column of chat requests. A missing one is None."""
+    chats = []
+    for cell in as_list(values):
+        chats.append(chat := read_chat(cell))
+        if chat is None and not is_blank(cell):
+            raise InputError(
+                f"Column {name!r} must hold chat requests, lists of messages or prompts; got "
+                f"{cell!r:.80}."
+            )
+    return chats
+
+
+def is_blank(cell: Any) -> bool:
+    """Tell whether a cell is missing, where it might also hold a list or an array."""
+    return not hasattr(cell, "__len__") and is_missing(cell)
+
+
 def infer_column(name: str, values: Any, is_text: bool) -> Column:
     """Describe a column from its training values."""
     if is_text:
-        return Column(name, "text", bool(np.isnan(Column(name, "text").encode(values)).any()))
+        return _infer_text(name, values)
     series = nw.from_native(values, series_only=True, pass_through=True)
     dtype = series.dtype if isinstance(series, nw.Series) else None
     if dtype is not None and dtype in (nw.Date, nw.Datetime):
@@ -172,6 +210,29 @@ def infer_category(name: str, values: Any, declared: bool = False) -> Column:
         levels = [as_label(level) for level in values.cat.categories.tolist()]
     gaps = counts.total() < len(values) or 1 in counts.values()
     return Column(name, "category", gaps, tuple(levels), "category" if declared else "object")
+
+
+def _infer_text(name: str, values: Any) -> Column:
+    profile = None
+    if holds_requests(values):
+        chats = [chat for chat in read_chats(name, values) if chat is not None]
+        profile, lengths = ChatProfile.learn(chats), np.array([chat.length for chat in chats])
+    else:
+        lengths = _text_lengths(name, values)
+        lengths = lengths[~np.isnan(lengths)]
+    extremes = (int(lengths.min()), int(lengths.max())) if len(lengths) else None
+    return Column(name, "text", len(lengths) < len(values), lengths=extremes, chat=profile)
+
+
+def _text_lengths(name: str, values: Any) -> Array:
+    if nw.dependencies.is_polars_series(values) and str(values.dtype) == "String":
+        return np.asarray(values.str.len_chars().to_numpy(), dtype=np.float64)
+    lengths = np.empty(len(values))
+    for row, cell in enumerate(as_list(values)):
+        if not isinstance(cell, str) and not is_blank(cell):
+            raise InputError(f"Column {name!r} must hold text; got {cell!r:.80}.")
+        lengths[row] = len(cell) if isinstance(cell, str) else np.nan
+    return lengths
 
 
 def _seconds(name: str, cell: Any) -> float:

@@ -8,7 +8,8 @@ import numpy as np
 
 from gatewise.core.checks import listed
 from gatewise.core.errors import InputError, InputTypeError
-from gatewise.core.labels import is_missing
+from gatewise.runtime.features.chat import is_request
+from gatewise.runtime.features.columns import is_blank
 from gatewise.runtime.features.opaque import Opaque
 from gatewise.stats.arrays import Array
 
@@ -18,8 +19,8 @@ Table = Any
 
 def as_table(X: Any, name: str = "X") -> Table:
     """Return X as a two-dimensional array or a pandas or polars frame, if possible as it is."""
-    if type(X) is list and X and type(X[0]) is str:
-        return np.array(X, dtype=object)[:, None]
+    if type(X) is list and X and (type(X[0]) is str or is_request(X[0])):
+        return _one_column(X)
     if (
         isinstance(X, Opaque)
         or nw.dependencies.is_pandas_dataframe(X)
@@ -36,7 +37,7 @@ def as_table(X: Any, name: str = "X") -> Table:
     if isinstance(frame, nw.DataFrame):
         return frame.to_polars()
     if is_flat_text(X):
-        return np.array(X, dtype=object)[:, None]
+        return _one_column(X.to_list() if hasattr(X, "to_list") else X)
     array = np.asarray(X)
     if array.dtype.kind == "U" and not isinstance(X, np.ndarray):
         array = np.asarray(X, dtype=object)  # keeps the numbers in mixed rows as numbers
@@ -51,12 +52,17 @@ def as_table(X: Any, name: str = "X") -> Table:
 
 
 def is_flat_text(X: Any) -> bool:
-    """Tell whether X is a plain sequence of texts, which counts as a table of one column."""
+    """Tell whether X is a plain sequence of texts or chat requests: a table of one column."""
     if isinstance(X, str):
         raise InputTypeError("X must be a list of texts, not one text. Pass [text].")
+    if type(X) is dict and is_request(X):
+        raise InputTypeError("X must be a list of requests, not one request. Pass [request].")
     if not isinstance(X, list | tuple) and len(getattr(X, "shape", ())) != 1:
         return False
-    return isinstance(next((cell for cell in X if np.ndim(cell) or not is_missing(cell)), ""), str)
+    first = next((cell for cell in X if not is_blank(cell)), "")
+    if nw.dependencies.is_polars_series(first):
+        first = first.to_list()
+    return isinstance(first, str) or is_request(first)
 
 
 def column_names(table: Table) -> list[str] | None:
@@ -123,6 +129,10 @@ def with_zeros(X: Any, names: Collection[str]) -> Table:
     if not lacking:
         return table
     return nw.from_native(table).with_columns(**dict.fromkeys(lacking, nw.lit(0.0))).to_native()
+
+
+def _one_column(cells: Collection[Any]) -> Array:
+    return np.fromiter(cells, object, len(cells))[:, None]
 
 
 def _by_position(table: Table) -> Any:

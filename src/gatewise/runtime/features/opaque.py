@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gatewise.core.errors import InputTypeError
+from gatewise.runtime.features.chat import is_request
 from gatewise.stats.arrays import Array
 
 
@@ -28,7 +29,7 @@ class Opaque:
 
 
 def is_opaque(X: Any) -> bool:
-    """Tell whether X is a sequence of something other than rows of values, or texts."""
+    """Tell whether X is a sequence of something other than rows of values, texts or requests."""
     if hasattr(X, "columns") or hasattr(X, "toarray") or not hasattr(X, "__getitem__"):
         return False
     shape = getattr(X, "shape", None)
@@ -37,6 +38,8 @@ def is_opaque(X: Any) -> bool:
     if isinstance(X, str | dict) or not hasattr(X, "__len__") or not len(X):
         return False
     first, last = (getattr(X, "iloc", X)[row] for row in (0, len(X) - 1))
+    if is_request(first):
+        return False
     if isinstance(first, Sequence | np.ndarray) and not isinstance(first, str | bytes):
         is_flat = not any(hasattr(cell, "__len__") and not isinstance(cell, str) for cell in first)
         return not is_flat or shape is not None or len(first) != len(last)

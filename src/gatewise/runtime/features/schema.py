@@ -12,7 +12,15 @@ import numpy as np
 from gatewise.core.checks import listed
 from gatewise.core.errors import InputError
 from gatewise.runtime.features import frames
-from gatewise.runtime.features.columns import Column, as_list, infer_column, is_prose
+from gatewise.runtime.features.chat import Chat
+from gatewise.runtime.features.columns import (
+    Column,
+    as_list,
+    holds_requests,
+    infer_column,
+    is_prose,
+    read_chats,
+)
 from gatewise.runtime.features.frames import Table
 from gatewise.runtime.features.opaque import Opaque
 from gatewise.stats.arrays import Array, Bools, Floats
@@ -51,10 +59,12 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
             container = "pandas" if nw.dependencies.is_pandas_dataframe(table) else "polars"
         if unknown := set(text or ()) - set(names):
             raise InputError(f"text must name columns of X; got {min(unknown)!r}.")
+
+        def is_text(name: str, values: Any) -> bool:
+            return holds_requests(values) or is_prose(values) if text is None else name in text
+
         columns = (
-            infer_column(
-                name, values, bool(flat) or (is_prose(values) if text is None else name in text)
-            )
+            infer_column(name, values, bool(flat) or is_text(name, values))
             for name, values in zip(names, _series(table), strict=True)
         )
         return cls(tuple(columns), container, bool(flat))
@@ -62,6 +72,15 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def text_positions(self) -> list[int]:
         return [position for position, column in enumerate(self.columns) if column.kind == "text"]
+
+    @cached_property
+    def chat_names(self) -> list[str]:
+        """The names of the text columns that hold chat requests."""
+        return [column.name for column in self.columns if column.chat is not None]
+
+    @cached_property
+    def n_chat_features(self) -> int:
+        return sum(column.chat.n_features for column in self.columns if column.chat is not None)
 
     @property
     def only_text(self) -> bool:
@@ -208,7 +227,7 @@ class Rows:
     def as_given(self, positions: Sequence[int] | None = None) -> Any:
         """Return the rows, or some of their columns, in the form in which the user passes them."""
         if self.schema.flat:
-            return self.texts()
+            return self._cells(0) if self.schema.chat_names else self.texts(0)
         if self.schema.is_opaque:
             return self.table.items
         return self.table if positions is None else frames.take_columns(self.table, positions)
@@ -218,14 +237,17 @@ class Rows:
         position = self.schema.names.index(name)
         return self.schema.columns[position].decode(self.matrix[:, position])
 
-    def texts(self) -> list[str]:
-        """Return each row's text. Several columns make a line each, and a missing one is empty."""
-        table = self.table
-        columns = [
-            [c if isinstance(c, str) else "" for c in as_list(frames.take_column(table, position))]
-            for position in self.schema.text_positions
-        ]
-        return columns[0] if len(columns) == 1 else list(map("\n".join, zip(*columns, strict=True)))
+    def texts(self, position: int) -> list[str]:
+        """Return a column of plain text. A missing one is empty."""
+        return [cell if isinstance(cell, str) else "" for cell in self._cells(position)]
+
+    def chats(self, position: int) -> list[Chat]:
+        """Return a column of chat requests. A missing one is empty."""
+        values = frames.take_column(self.table, position)
+        return [chat or Chat("") for chat in read_chats(self.schema.names[position], values)]
+
+    def _cells(self, position: int) -> list[Any]:
+        return as_list(frames.take_column(self.table, position))
 
 
 def _plain_numbers(frame: Table) -> Array | None:

@@ -19,6 +19,7 @@ MOST_TERMS = 200_000
 
 _FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
+_CONTEXT_MARK = 0xFF  # no UTF-8 has this byte
 
 
 class Tokens(NamedTuple):
@@ -30,9 +31,14 @@ class Tokens(NamedTuple):
     counts: Floats
 
 
-def tokenise(texts: Sequence[str]) -> Tokens:
-    """Split texts into lower-case words and single signs, and hash each and each pair."""
+def tokenise(texts: Sequence[str], contexts: Sequence[str] = ()) -> Tokens:
+    """Split texts into lower-case words and single signs, and hash each and each pair.
+
+    A word in a text's context is another term than the same word in the text itself.
+    """
     encoded = [text.lower().encode("utf-8", "replace") for text in texts]
+    for index, context in enumerate(contexts):
+        encoded[index] += bytes([_CONTEXT_MARK]) + context.lower().encode("utf-8", "replace")
     lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
     return Tokens(*_tokenise(np.frombuffer(b"".join(encoded), np.uint8), lengths))
 
@@ -111,9 +117,12 @@ def _tokenise(data: Array, lengths: Ints) -> tuple[Ints32, Ints, Floats]:
             size *= 2
         seen, end, previous = np.full(size, -1, np.int32), at + length, np.uint64(0)
         words = digits = signs = lines = 0
+        seed = _FNV_START
         while at < end:
-            first, code = data[at], _FNV_START
-            if first <= 32:
+            first, code = data[at], seed
+            if first == _CONTEXT_MARK:
+                seed, previous = _SPREAD, np.uint64(0)
+            if first <= 32 or first == _CONTEXT_MARK:
                 lines += first == 10
                 at += 1
                 continue

@@ -11,8 +11,8 @@ from sklearn.svm import LinearSVC
 
 from gatewise.runtime.features.embedding import Embedding
 from gatewise.runtime.features.schema import Rows
-from gatewise.runtime.features.text import TextFeatures
-from gatewise.runtime.features.words import N_COUNTS, Words, tokenise
+from gatewise.runtime.features.text import TextFeatures, read_text
+from gatewise.runtime.features.words import Words
 from gatewise.runtime.programs.linear import Linear
 from gatewise.stats.arrays import Array, Floats, Ints
 from gatewise.training.fitting.linear import Standardised, fit_quietly
@@ -26,7 +26,7 @@ N_FOLDS = 5
 
 @dataclass(frozen=True)
 class Corpus:
-    """The text of the training rows, encoded once."""
+    """The text of the training rows, encoded once. `counts` are as `read_text` gives them."""
 
     encoder: Words | Embedding
     vectors: Any
@@ -34,10 +34,9 @@ class Corpus:
 
     @classmethod
     def read(cls, rows: Rows, embedding: EmbeddingSource) -> "Corpus":
-        texts = rows.texts()
-        tokens = tokenise(texts)
+        texts, tokens, counts = read_text(rows)
         encoder = Words.learn(tokens) if embedding is None else Embedding.open(embedding)
-        return cls(encoder, encoder.vectors(texts, tokens), tokens.counts)
+        return cls(encoder, encoder.vectors(texts, tokens), counts)
 
     def __getitem__(self, rows: Array) -> "Corpus":
         return Corpus(self.encoder, self.vectors[rows], self.counts[rows])
@@ -77,7 +76,7 @@ def fit_text_linear(
 ) -> tuple[TextFeatures, Linear]:
     """Fit one linear model on the text and the other columns together."""
     others = Standardised(
-        np.hstack([rows.matrix, corpus.counts]), rows.schema.n_levels + [0] * N_COUNTS
+        np.hstack([rows.matrix, corpus.counts]), rows.schema.n_levels + [0] * corpus.counts.shape[1]
     )
     shrink = 0.3  # a text's whole vector has length 1, and one column should not outweigh it
     design = sparse.hstack(
