@@ -1,5 +1,6 @@
 """Turning raw cells into typed columns, the same way whichever batch a cell falls in."""
 
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from gatewise.core.errors import InputError
 from gatewise.io.tables import spellings
 from gatewise.io.tables.inference import Kind, KindCounts
 from gatewise.io.tables.layout import Batch, TableOptions, as_text, in_utc, is_opaque
+from gatewise.runtime.features.columns import holds_requests
 
 Dtype = type[pl.DataType]
 
@@ -110,6 +112,9 @@ class Converter:
         if is_opaque(cells):
             if column.kind == "infer":
                 return cells
+            if kind == "text" and holds_requests(cells):
+                texts = [json.dumps(c, default=str) if c else None for c in cells.to_list()]
+                return pl.Series(cells.name, texts, pl.String)
             raise InputError(
                 f"{self._path}, column {column.name!r}: it holds {cells.dtype} values. "
                 f"Store one {kind} in each cell."
