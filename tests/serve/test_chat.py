@@ -7,14 +7,16 @@ from unittest import mock
 
 import httpx
 import openai
+import pandas as pd
 import pytest
 from openai.types import Model
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.shared import ErrorObject
 
+import gatewise as gw
 from gatewise.cli import main
+from gatewise.serve.chat_rows import row_of
 from gatewise.serve.http.app import make_app
-from gatewise.serve.http.chat import _REQUEST, prompt_of
 from gatewise.serve.service import Service
 from gatewise.serve.settings import ChatSettings, Endpoint, Settings
 
@@ -83,9 +85,11 @@ def test_tools_and_unknown_fields_pass_through(proxy, upstreams, options, side):
     assert body == {"model": ("cheap", "dear")[side], "messages": EASY, "tools": tools} | unknown
 
 
-def test_only_requests_like_those_of_calibration_are_scored():
+def test_only_requests_like_those_of_calibration_are_scored(files):
+    policy = gw.load_policy(files / "prompts.gw")
+
     def prompt(messages, also=(), **fields):
-        return prompt_of(_REQUEST.decode(json.dumps({"messages": messages} | fields)), also)
+        return row_of({"messages": messages} | fields, policy, also)
 
     text, system = {"type": "text", "text": "a"}, {"role": "system", "content": "Be brief."}
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
@@ -95,6 +99,43 @@ def test_only_requests_like_those_of_calibration_are_scored():
     assert prompt([{"role": "user", "content": [text, image]}], ["conversations", "tools"]) is None
     assert prompt(talk) is prompt([system]) is prompt([{"role": "user", "content": " "}]) is None
     assert prompt(EASY, audio={"voice": "a"}) is prompt(EASY, web_search_options={}) is None
+    for field in (
+        {"n": 2},
+        {"reasoning_effort": "low"},
+        {"response_format": {"type": "json_object"}},
+    ):
+        assert (prompt(EASY, **field), prompt(EASY, ["settings"], **field)) == (None, "say hello 7")
+    assert prompt(EASY, temperature=0, max_tokens=5, future=1) == "say hello 7"
+    assert prompt([{"role": "user", "content": "say hello 7 " * 100}]) is None
+
+
+def test_a_router_fitted_on_requests_reads_them_on_every_path(proxy, files):
+    def request(system, n=7, **fields):
+        turns = [("system", system), ("user", "Hi"), ("assistant", "Hi"), ("user", f"Item {n}")]
+        return {"messages": [{"role": role, "content": text} for role, text in turns], **fields}
+
+    log = [request("Be brief." if n % 3 else "Prove it.", n) for n in range(900)]
+    router = gw.Router().fit(pd.Series(log, name="messages"), [n % 3 > 0 for n in range(900)])
+    gw.save(router, files / "prompts.gw")
+    server = proxy()
+    for body, reason in (
+        (request("Be brief."), "certified"),
+        (request("Be new."), "uncalibrated-kind"),
+        (request("Be brief.", response_format={"type": "json_object"}), "uncalibrated-kind"),
+    ):
+        assert ask(server, **body)[1]["x-gatewise-reason"] == reason
+        rows = [body, [body], {"messages": body}, json.dumps(body)]
+        made = [
+            *server.post("route", {"rows": rows})["decisions"],
+            server.post("step", {"row": body}),
+        ]
+        assert {decision["routed"] for decision in made} == {reason == "certified"}
+    listed = server.post(
+        "route", {"rows": [request(s)["messages"] for s in ("Be brief.", "Prove it.")]}
+    )
+    assert listed["decisions"][0]["score"] > listed["decisions"][1]["score"]
+    for row in ({"messages": 5}, {"text": "a"}, [[]], []):
+        assert server.http.post("/v1/route", json={"row": row}).status_code == 400
 
 
 def test_the_reference_answers_when_the_surrogate_fails(proxy, upstreams):

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 Cell = Label | None
 Row = dict[str, Cell] | list[Cell] | str
+ChatRow = dict[str, Any] | list[Any] | str
 Probabilities = dict[str, float | None] | list[float | None]
 _BATCH = Meta(max_length=MAX_ROWS)
 
@@ -61,6 +62,13 @@ class RowsRequest(Struct, forbid_unknown_fields=True):
     rows: Annotated[list[Row], _BATCH] | UnsetType = UNSET
 
 
+class ChatRowsRequest(Struct, forbid_unknown_fields=True):
+    """The same for a router that reads chat requests. A row may also be a request, or hold one."""
+
+    row: ChatRow | UnsetType = UNSET
+    rows: Annotated[list[ChatRow], _BATCH] | UnsetType = UNSET
+
+
 class Decision(Struct, gc=False):
     """`routed`: the surrogate answers. `audit`: feedback is wanted. `score` is null if the gate
     gave no finite one, and `prediction` if the reference must answer but is not in the file.
@@ -82,6 +90,13 @@ class StepRequest(Struct, forbid_unknown_fields=True):
     """One request's features, and the confidence of each model that has answered, by its name."""
 
     row: dict[str, Cell] | str
+    confidences: dict[str, float | None] = {}
+
+
+class ChatStepRequest(Struct, forbid_unknown_fields=True):
+    """The same for a router that reads chat requests."""
+
+    row: ChatRow
     confidences: dict[str, float | None] = {}
 
 
@@ -183,7 +198,7 @@ class Health(Struct):
     status: Literal["ok"]
 
 
-def rows_of(request: RowsRequest | SetsRequest) -> list[Any]:
+def rows_of(request: RowsRequest | ChatRowsRequest | SetsRequest) -> list[Any]:
     """Return the request's rows, be they one or several."""
     if (request.row is UNSET) == (request.rows is UNSET):
         raise InputError('The body must hold either "row" or "rows".')

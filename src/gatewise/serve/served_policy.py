@@ -50,7 +50,7 @@ class ServedPolicy(ServedFile):
 
     @property
     def takes_prompts(self) -> bool:
-        """Whether the gate reads one text and nothing else, to choose between two models."""
+        """Whether the gate reads one text or request alone, to choose between two models."""
         kinds = [column.kind for column in self.policy.schema.columns]
         return kinds == ["text"] and len(self.policy.used_names) == 2
 
@@ -64,6 +64,7 @@ class ServedPolicy(ServedFile):
         row = [c.levels[0] if c.levels else plain.get(c.kind, 0) for c in schema.columns]
         for n_rows in (1, 1 if schema.text_positions else BLOCK):
             rows = schema.read(as_array(schema, [row] * n_rows))
+            rows.matrix[:, schema.text_positions] = 1.0  # the gate skips a request of a new kind
             with eagerly():
                 for stage in self.policy.stages:
                     stage.run(rows)

@@ -79,6 +79,11 @@ class Service:
         policy: Policy = self._served("router").policy
         return policy
 
+    @property
+    def reads_chats(self) -> bool:
+        """Whether a router is served that was fitted on chat requests."""
+        return "router" in self.served and bool(self.policy.schema.chat_names)
+
     def close(self) -> None:
         self.ledger.close()
 

@@ -13,7 +13,7 @@ from gatewise.monitor.supervisor import MonitorSettings
 MAX_ROWS = 10_000
 
 Side = Literal["surrogate", "reference"]
-ChatKind = Literal["tools", "conversations"]
+ChatKind = Literal["tools", "conversations", "settings"]
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ from gatewise.serve.http.openapi import describe_bodies
 from gatewise.serve.maintenance import Maintenance
 from gatewise.serve.messages import (
     Ask,
+    ChatRowsRequest,
+    ChatStepRequest,
     Decision,
     Decisions,
     Feedback,
@@ -50,6 +52,8 @@ AnyRequest = Request[Any, Any, Any]
 # passes. `opt={"body": ...}` tells the OpenAPI description what they take.
 _ROWS = msgspec.json.Decoder(RowsRequest)
 _STEP = msgspec.json.Decoder(StepRequest)
+_CHAT_ROWS = msgspec.json.Decoder(ChatRowsRequest)
+_CHAT_STEP = msgspec.json.Decoder(ChatStepRequest)
 _SETS = msgspec.json.Decoder(SetsRequest)
 _FEEDBACK: msgspec.json.Decoder[Feedback | list[Feedback]] = msgspec.json.Decoder(FeedbackRequest)
 
@@ -93,24 +97,30 @@ def _deciding(service: Service) -> list[Any]:
     answers: Batcher[Any, Decision] = Batcher(partial(service.route, answer=True))
     make_sets, take_feedback = Batcher(service.sets), Batcher(service.feedback)
 
-    @post("/v1/route", status_code=200, opt={"body": RowsRequest})
+    def read_rows(body: bytes) -> RowsRequest | ChatRowsRequest:
+        return decode(_CHAT_ROWS, body) if service.reads_chats else decode(_ROWS, body)
+
+    def read_step(body: bytes) -> StepRequest | ChatStepRequest:
+        return decode(_CHAT_STEP, body) if service.reads_chats else decode(_STEP, body)
+
+    @post("/v1/route", status_code=200, opt={"body": RowsRequest | ChatRowsRequest})
     async def route(request: AnyRequest) -> Decision | Decisions:
         """Say for each row whether the surrogate may answer."""
-        asked = decode(_ROWS, await request.body())
+        asked = read_rows(await request.body())
         made = await routes(rows_of(asked))
         return made[0] if asked.rows is UNSET else Decisions(made)
 
-    @post("/v1/predict", status_code=200, opt={"body": RowsRequest})
+    @post("/v1/predict", status_code=200, opt={"body": RowsRequest | ChatRowsRequest})
     async def predict(request: AnyRequest) -> Decision | Decisions:
         """Answer each row with the surrogate or the reference."""
-        asked = decode(_ROWS, await request.body())
+        asked = read_rows(await request.body())
         made = await answers(rows_of(asked))
         return made[0] if asked.rows is UNSET else Decisions(made)
 
-    @post("/v1/step", status_code=200, opt={"body": StepRequest})
+    @post("/v1/step", status_code=200, opt={"body": StepRequest | ChatStepRequest})
     async def step(request: AnyRequest) -> Ask | Decision:
         """Take one request through a cascade or ladder: name the model to ask next, or decide."""
-        asked, policy = decode(_STEP, await request.body()), service.policy
+        asked, policy = read_step(await request.body()), service.policy
         model, final = policy.step(asked.row, asked.confidences)
         return (
             (await routes([policy.row_with(asked.row, asked.confidences)]))[0]

@@ -1,5 +1,6 @@
 """The OpenAI-compatible paths: each chat goes to the surrogate or to the reference."""
 
+import json
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
@@ -12,33 +13,28 @@ from litestar.response import Stream
 from msgspec import Meta, Raw, Struct
 
 from gatewise.core.errors import InputError
+from gatewise.serve.chat_rows import row_of
 from gatewise.serve.http.batching import Batcher
 from gatewise.serve.http.upstream import Answer, Upstream
 from gatewise.serve.messages import Decision, HttpError, decode
 from gatewise.serve.served_policy import ALARM, BELOW_THRESHOLD, ROUTED, SURROGATE_FAILED
 from gatewise.serve.service import Service, log
-from gatewise.serve.settings import ChatKind, ChatSettings
+from gatewise.serve.settings import ChatSettings
 
 
 class ChatPart(Struct):
     type: str = ""
-    text: Any = None
 
 
 class ChatMessage(Struct):
     role: str
     content: str | list[ChatPart] | None = None
-    audio: Any = None
 
 
 class ChatRequest(Struct):
-    """The fields that routing reads. All fields but `model` reach the upstream as they are."""
+    """A chat completion's request. All fields but `model` reach the upstream as they are."""
 
     messages: Annotated[list[ChatMessage], Meta(min_length=1)]
-    tools: Any = None
-    functions: Any = None
-    audio: Any = None
-    web_search_options: Any = None
 
 
 class ChatModel(Struct):
@@ -55,26 +51,6 @@ class ChatModels(Struct):
 
 _REQUEST = msgspec.json.Decoder(ChatRequest)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
-
-
-def prompt_of(chat: ChatRequest, also_route: tuple[ChatKind, ...]) -> str | None:
-    """Return the text that the gate scores, or None for a request unlike those of calibration."""
-    turns = [message for message in chat.messages if message.role not in ("system", "developer")]
-    parts = [part for m in chat.messages if isinstance(m.content, list) for part in m.content]
-    if (
-        not turns
-        or turns[-1].role != "user"
-        or (len(turns) > 1 and "conversations" not in also_route)
-        or ((chat.tools or chat.functions) and "tools" not in also_route)
-        or any(part.type != "text" or not isinstance(part.text, str) for part in parts)
-        or chat.audio
-        or any(message.audio for message in chat.messages)
-        or chat.web_search_options is not None
-    ):
-        return None
-    content = turns[-1].content or ""
-    prompt = content if isinstance(content, str) else "\n".join(part.text for part in content)
-    return prompt if prompt.strip() else None
 
 
 class Proxy:
@@ -116,13 +92,14 @@ class Proxy:
         return [chat, models, model]
 
     async def _chat(self, body: bytes, chosen: str | None) -> Response[Any]:
-        prompt, fields = prompt_of(decode(_REQUEST, body), self._also_route), decode(_FIELDS, body)
+        decode(_REQUEST, body)  # refuses what is no chat
+        fields = decode(_FIELDS, body)
         if chosen is not None:
             for upstream in (self._surrogate, self._reference):
                 if upstream.side == chosen:
                     return self._relay(upstream, await upstream.ask(fields), None, "requested")
             raise InputError(f"X-Gatewise-Upstream must be surrogate or reference; got {chosen!r}.")
-        decision, why = await self._choose(prompt)
+        decision, why = await self._choose(body)
         if decision is not None and decision.routed:
             answer = await self._surrogate.ask(fields)
             if answer.is_good:
@@ -137,12 +114,13 @@ class Proxy:
                 self._service.escalate(decision)
         return self._relay(self._reference, await self._reference.ask(fields), decision, why)
 
-    async def _choose(self, prompt: str | None) -> tuple[Decision | None, str]:
+    async def _choose(self, body: bytes) -> tuple[Decision | None, str]:
         try:
-            if prompt is None:
-                return self._service.bypass("uncalibrated-kind"), "uncalibrated-kind"
             try:
-                return (await self._decide([prompt]))[0]
+                row = row_of(json.loads(body), self._service.policy, self._also_route)
+                if row is None:
+                    return self._service.bypass("uncalibrated-kind"), "uncalibrated-kind"
+                return (await self._decide([row]))[0]
             except HttpError:
                 raise
             except Exception as error:  # its message could quote the prompt
@@ -151,9 +129,9 @@ class Proxy:
         except HttpError:
             return None, "ledger-failed"
 
-    def _route(self, prompts: list[Any]) -> list[tuple[Decision, str]]:
+    def _route(self, rows: list[Any]) -> list[tuple[Decision, str]]:
         otherwise = ALARM if self._service.served["router"].supervisor.alarm else BELOW_THRESHOLD
-        decisions = self._service.route(prompts, chat=True)
+        decisions = self._service.route(rows, chat=True)
         return [(decision, ROUTED if decision.routed else otherwise) for decision in decisions]
 
     def _relay(
