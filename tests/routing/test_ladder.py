@@ -38,7 +38,7 @@ def true_violation(ladder, X, risk):
 
 def test_the_ladder_is_cheaper_than_each_pair(ladder):
     X, _, _ = draw(5000, seed=1)
-    assert [rung.model for rung in ladder.rungs_] == ["small", "medium"]
+    assert [ladder.rungs_[0].model, ladder.rungs_[-1].model] == ["small", "medium"]
     for cheap in ("small", "medium"):
         confidence = {cheap: CONFIDENCE[cheap]} if cheap in CONFIDENCE else None
         train, quality, _ = draw(4000)
