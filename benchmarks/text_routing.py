@@ -132,7 +132,7 @@ def main(
             rows[f"{CHEAP}, raw confidence", alpha] = repeat(
                 f"raw-{alpha}", raw_confidence, log, alpha
             )
-            for name, models in {**{name: [name] for name in cheap}, "ladder": cheap}.items():
+            for name, models in {name: [name] for name in cheap}.items():
                 rows[name, alpha] = repeat(
                     f"{name}-{alpha}", cascade, log, [*models, REFERENCE], alpha
                 )

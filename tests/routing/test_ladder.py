@@ -169,7 +169,7 @@ def test_false_certificates_of_a_drop_stay_within_delta():
     assert np.mean(drops) > 0.02
 
 
-def test_the_alternatives_are_measured_at_the_same_cost():
+def test_the_alternatives_are_measured_at_the_same_cost(tmp_path):
     prompts, quality, *_ = specialists(3000)
     ladder = gw.Ladder(list(PRICES), max_drop=0.03).fit(prompts, quality, PRICES)
     new, quality, _, topic = specialists(4000, seed=1)
@@ -181,6 +181,8 @@ def test_the_alternatives_are_measured_at_the_same_cost():
     assert mix.quality == pytest.approx(0.5 + 0.4 * (ours.cost - 2) / 48, abs=0.02)
     assert by_topic.quality == pytest.approx(ours.quality, abs=0.015)
     assert "weak alone" in str(found)
+    gw.write_report(ladder, new, quality, versus=topic, path=tmp_path / "r.html")
+    assert all(name in (tmp_path / "r.html").read_text() for name in found)
     fewer = {model: quality[model] for model in ladder.policy_.used_names}
     assert len(gw.alternatives(ladder, new, fewer)) == len(fewer) + 2
 

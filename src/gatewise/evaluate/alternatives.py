@@ -1,5 +1,6 @@
 """What a team would do without a router: use one model, mix them at random, or go by a column."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,13 @@ class Alternatives(dict[str, Point]):
 
 
 def alternatives(
-    model: object, X: Any, quality: Any, cost: Any = None, *, by: ArrayLike | None = None
+    model: object,
+    X: Any,
+    quality: Any,
+    cost: Any = None,
+    *,
+    by: ArrayLike | None = None,
+    cascade: bool = False,
 ) -> Alternatives:
     """Measure a `Router` or `Ladder` beside the uncertified ways of saving on these rows.
 
@@ -49,9 +56,14 @@ def alternatives(
         quality, cost: As for `fit`. Every model that has both takes part. Without `cost`, the
             stored mean costs count.
         by: A value for each row, such as its task. Many distinct numbers are cut into ten ranges.
+        cascade: Whether the cheap model runs on every row, if the router was not told so.
     """
     policy = as_policy(model)
     cost = policy.prices if cost is None else cost
+    if not all(
+        isinstance(table, Mapping) or hasattr(table, "columns") for table in (quality, cost)
+    ):
+        raise InputError("To compare with other ways, give each model's quality and its cost.")
     given = [{*getattr(table, "columns", table)} for table in (quality, cost)]
     names = [n for n in policy.names if n in policy.used_names or n in given[0] & given[1]]
     made = policy.decide(X, answer=False)
@@ -60,7 +72,7 @@ def alternatives(
     if not len(qualities):
         raise InputError("There are no rows to measure on.")
     answering = np.argmax(made.model[:, None] == np.array(names, object), axis=1)
-    budget = policy.bill_for(made, made.routed, cost).routed_cost
+    budget = policy.bill_for(made, made.routed, cost, cascade).routed_cost
     singles = [*map(Point, costs.mean(axis=0).tolist(), qualities.mean(axis=0).tolist())]
     found = Alternatives(
         {"this router": Point(budget, float(of_model(qualities, answering).mean()))}

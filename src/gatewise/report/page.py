@@ -35,6 +35,7 @@ def write_report(
         cost: The cost of a call, one number or one a row, under each model's name. Unnamed models
             are "surrogate" and "reference". By default, the prices that the router remembers.
         cascade: Whether the cheap model runs on every row, if the router was not told so.
+        versus: A value for each row, to compare with routing by that column; see `alternatives`.
 
     For prediction sets, X holds the probabilities in time order and `y` the labels, and they are:
         review_cost, error_cost: The cost of a review (1), and of a wrong label that gets none (10).

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
 from gatewise.core.certificate import Certificate
 from gatewise.core.costs import Bill
 from gatewise.core.promises.base import percent
 from gatewise.core.recalibration import are_probabilities
+from gatewise.evaluate.alternatives import Alternatives, alternatives
 from gatewise.evaluate.comparison import DIRECT, Comparison, compare
 from gatewise.evaluate.timing import Speed, measure_speed
 from gatewise.evaluate.trial import Trial
@@ -46,6 +48,7 @@ def router_page(
     *,
     cost: Mapping[str, Any] | None = None,
     cascade: bool = False,
+    versus: ArrayLike | None = None,
     **row_data: Any,
 ) -> Page:
     """Test a policy, and return the page. `write_report` explains the arguments."""
@@ -62,6 +65,9 @@ def router_page(
         _baselines(result),
         _savings(policy, X, speed, money),
     ]
+    is_by_model = isinstance(y, Mapping) or hasattr(y, "columns")
+    if versus is not None or (money is not None and is_by_model and not policy.task.predicts):
+        sections.append(_alternatives(alternatives(policy, X, y, cost, by=versus, cascade=cascade)))
     if alpha is not None:
         slices = worst_slices(trial)
         if mood != "bad" and (weak := [each for each in slices if each.over_alpha]):
@@ -203,6 +209,15 @@ def _savings(policy: Policy, X: Any, speed: Speed, money: Bill | None) -> Sectio
     shares = [[name, f"{np.mean(made.model == name):.1%}"] for name in policy.used_names]
     table = Table(("Model", "Share of rows that it answers"), shares)
     return Section("Time and money", paragraphs, (), [table])
+
+
+def _alternatives(found: Alternatives) -> Section:
+    explanation = (
+        "Only this router has a certificate. A mix, or routing by a column, may spend as much as "
+        "it does. The mix is chosen in hindsight."
+    )
+    table = Table(("Way", "Cost of 1,000 rows", "Mean quality"), found.rows())
+    return Section("Without a router", [explanation], (), [table])
 
 
 def _slices(slices: list[Slice]) -> Section:
