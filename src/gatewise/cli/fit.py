@@ -41,7 +41,7 @@ def fit(
         json: Print the result as JSON.
     """
     holdout = holdout or Holdout()
-    reference = training and training.reference and Path(training.reference)
+    reference = Path(training.reference) if training and training.reference else None
     check_destination(output, data, *filter(None, [holdout.calibration, reference]))
     params = (promises or Promises()).arguments() | {"gate": gate}
     if tolerance is not None:

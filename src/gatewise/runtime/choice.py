@@ -1,5 +1,7 @@
 """Picking, for each row, one of several cheap models."""
 
+from typing import Any
+
 import msgspec
 import numpy as np
 
@@ -55,7 +57,8 @@ class Choice(msgspec.Struct, frozen=True, eq=False):
         candidate would save anything, or a confidence that it needs is not `known` (rows, asked).
         """
         rule = self.candidates, self.asked, self.bonus, self.cost_weight
-        return _pick(*rule, *map(np.ascontiguousarray, (risks, costs, known)))
+        tables: list[Any] = [np.ascontiguousarray(table) for table in (risks, costs, known)]
+        return _pick(*rule, *tables)
 
 
 @kernel

@@ -29,7 +29,11 @@ LEAST_USE = 0.005  # a model that saves less than this share is not worth keepin
 # In units of the typical risk: what the reference's cost is worth, and by the number of models
 # that may be asked, what each one's confidence is.
 COST_WEIGHTS = np.geomspace(0.05, 50, 13)
-BONUSES = {0: [()], 1: [(np.inf,), (1.0,), (0.3,)], 2: [*product((np.inf, 1.0), (0.3, 0.0))]}
+BONUSES: dict[int, list[tuple[float, ...]]] = {
+    0: [()],
+    1: [(np.inf,), (1.0,), (0.3,)],
+    2: [*product((np.inf, 1.0), (0.3, 0.0))],
+}
 
 
 class Plan(NamedTuple):

@@ -209,10 +209,9 @@ def infer_column(name: str, values: Any, is_text: bool) -> Column:
         limits = float(finite.min(initial=0)) - 1, float(finite.max(initial=0)) + 1
     own = np.asarray(values[:0]).dtype
     stored: Any = {"b": "bool", "i": "int64", "u": "int64"}.get(own.kind, "float64")
+    stored = own.name if own.name in get_args(Narrow) else stored
     gaps = bool(np.isnan(numbers).any())
-    return Column(
-        name, "number", gaps, (), own.name if own.name in get_args(Narrow) else stored, limits
-    )
+    return Column(name, "number", gaps, (), stored, limits)
 
 
 def infer_category(name: str, values: Any, declared: bool = False) -> Column:
