@@ -212,7 +212,7 @@ class BaseRouter(BaseEstimator, ABC):  # type: ignore[misc]
         """Return the models, the features and the certificate in a few lines."""
         return self.policy_.describe()
 
-    def remember_columns(self, **columns: str | None) -> None:
+    def remember_columns(self, **columns: Any) -> None:
         """Note which columns held the outcomes, as `OutcomeColumns` names them, for the report."""
         known = msgspec.structs.replace(self.policy_.provenance.columns, **columns)
         self._policy = _with_provenance(self.policy_, columns=known)
