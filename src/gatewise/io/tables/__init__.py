@@ -9,11 +9,11 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
@@ -23,13 +23,24 @@ from gatewise.io.tables.binary import open_parquet, open_workbook
 from gatewise.io.tables.cells import Column, Converter
 from gatewise.io.tables.inference import Kind
 from gatewise.io.tables.layout import Batch, Source, TableOptions, as_text, fold, numbered, tidy
+from gatewise.io.tables.nested import Record, dig, json_batch, with_paths
 from gatewise.io.tables.output import check_output, write_table
-from gatewise.io.tables.text import open_delimited, open_jsonl
+from gatewise.io.tables.text import json_blocks, open_delimited, open_jsonl
 
-__all__ = ["Kind", "TableOptions", "check_output", "read_batches", "read_table", "write_table"]
+__all__ = [
+    "Kind",
+    "TableOptions",
+    "check_output",
+    "read_batches",
+    "read_records",
+    "read_table",
+    "tabulate",
+    "write_table",
+]
 
 Others = Literal["infer", "text", "skip"]
 
+_JSON = (".jsonl", ".ndjson", ".json")
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)\s*:?\s*", re.IGNORECASE)
 
 
@@ -44,7 +55,8 @@ def read_table(
     """Read a table, with its columns in the file's order.
 
     `columns` must be present and `optional` may be. Both are matched despite letter case and stray
-    spaces, and come back under the name asked for. `others` says what becomes of the rest.
+    spaces, and come back under the name asked for. A dotted path, such as "usage.tokens", names a
+    field inside a column. `others` says what becomes of the rest.
 
     A number is Float64, text is String, a flag is Boolean, a date is Datetime, and a missing value
     is null. "infer" picks one of these from the whole column, or Int64 for whole numbers. A cell
@@ -72,8 +84,50 @@ def read_batches(
     """
     path, options = Path(path), options or TableOptions()
     wanted = {**optional, **columns}
-    source = _open(path, wanted, others, options)
-    chosen = _choose(path, source, wanted, columns, others, options)
+    source = with_paths(_open(path, wanted, others, options), wanted)
+    return _frames(
+        path, source, _choose(path, source, wanted, columns, others, options), options, keep
+    )
+
+
+def read_records(path: Path, options: TableOptions | None = None) -> Iterator[Record]:
+    """Yield each row as a mapping: of JSON's own values, or in other formats of text."""
+    if path.suffix.lower() in _JSON and path.is_file():
+        for block in json_blocks(path)():
+            yield from block.values()
+    else:
+        for frame in read_batches(path, others="text", options=options):
+            yield from frame.iter_rows(named=True)
+
+
+def tabulate(
+    path: Path,
+    records: Iterable[Record],
+    columns: Mapping[str, Kind],
+    optional: Mapping[str, Kind],
+    options: TableOptions | None = None,
+) -> pl.DataFrame:
+    """Return fields of records that came from `path`, as `read_table` would return columns."""
+    wanted, options = {**optional, **columns}, options or TableOptions()
+    values: dict[str, list[Any]] = {name: [] for name in wanted}
+    names: Record = {}
+    for record in records:
+        names |= record
+        for name, cells in values.items():
+            cells.append(dig(record, name))
+    found = {n: v for n, v in values.items() if n in names or v.count(None) < len(v)}
+    rows = numbered(1, max(map(len, values.values())))
+    batch = json_batch({str(key): cells for key, cells in enumerate(found.values())}, rows)
+    source = Source(list(found | {n: [] for n in names if n not in found}), lambda _: iter([batch]))
+    if missing := [name for name in columns if name not in found]:
+        raise InputError(_describe_missing(path, source, missing))
+    chosen = [Column(str(key), name, wanted[name]) for key, name in enumerate(found)]
+    return pl.concat(_frames(path, source, chosen, options, keep=True))
+
+
+def _frames(
+    path: Path, source: Source, chosen: list[Column], options: TableOptions, keep: bool
+) -> Iterator[pl.DataFrame]:
     batches: Callable[[], Iterator[Batch]] = partial(source.batches, [c.key for c in chosen])
     if keep:
         batches = partial(iter, list(batches()))
@@ -107,7 +161,7 @@ def _open(path: Path, wanted: Collection[str], others: Others, options: TableOpt
         return open_parquet(path)
     if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
         return open_workbook(path, wanted, options)
-    if suffix in (".jsonl", ".ndjson", ".json"):
+    if suffix in _JSON:
         return open_jsonl(path, wanted, only_wanted=others == "skip")
     if suffix in (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".psv", ""):
         return open_delimited(path, wanted, options)
@@ -140,7 +194,9 @@ def _choose(
 
     texts, columns = set(map(fold, options.text)), []
     for position, name in enumerate(names):
-        kind = wanted[matched[position]] if position in matched else others if name else "skip"
+        # A column that holds a wanted field would repeat it, and might give a target away.
+        unwanted = others if name and str(position) not in source.containers else "skip"
+        kind = wanted[matched[position]] if position in matched else unwanted
         if kind != "skip":
             kind = "text" if kind == "infer" and fold(name) in texts else kind
             columns.append(Column(str(position), matched.get(position, name), kind))

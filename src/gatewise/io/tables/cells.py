@@ -12,6 +12,7 @@ from gatewise.core.errors import InputError
 from gatewise.io.tables import spellings
 from gatewise.io.tables.inference import Kind, KindCounts
 from gatewise.io.tables.layout import Batch, TableOptions, as_text, in_utc, is_opaque
+from gatewise.io.tables.nested import as_json_text
 
 Dtype = type[pl.DataType]
 
@@ -110,6 +111,8 @@ class Converter:
         if is_opaque(cells):
             if column.kind == "infer":
                 return cells
+            if kind == "text" and cells.dtype.is_nested():
+                return as_text(as_json_text(cells))
             raise InputError(
                 f"{self._path}, column {column.name!r}: it holds {cells.dtype} values. "
                 f"Store one {kind} in each cell."

@@ -78,6 +78,7 @@ class Source:
     batches: Callable[[Sequence[str]], Iterator[Batch]]
     header_row: int | None = None  # None where records carry their own names.
     point_is_usual: bool = True  # False where 1.234, with no other clue, could mean 1234.
+    containers: Collection[str] = ()  # The keys of the columns that wanted fields lie inside.
 
 
 def as_text(column: pl.Series) -> pl.Series:

@@ -2,9 +2,8 @@
 
 import csv
 import io
-import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import charset_normalizer
-import msgspec
 import polars as pl
 
 from gatewise.core.errors import InputError
@@ -29,6 +27,7 @@ from gatewise.io.tables.layout import (
     numbered,
     without_empty_rows,
 )
+from gatewise.io.tables.nested import Record, decode_json, json_batch
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # In order of preference.
 _SEPARATORS = "\t;,|"  # Likewise: a name holds a comma more often than a tab or a semicolon.
@@ -162,16 +161,7 @@ def _parse_regular(
 
 
 def open_jsonl(path: Path, wanted: Collection[str], only_wanted: bool) -> Source:
-    encoding = _encoding(path)
-
-    def blocks() -> Iterator[dict[int, dict[str, Any]]]:
-        with _opened(path, encoding) as stream:
-            first = 1
-            while lines := stream.readlines(BATCH_CHARACTERS):
-                filled = (pair for pair in enumerate(lines, first) if not pair[1].isspace())
-                yield {number: _json_object(path, number, line) for number, line in filled}
-                first += len(lines)
-
+    blocks = json_blocks(path)
     names: dict[str, None] = {}
     for block in blocks():
         names |= dict.fromkeys(chain.from_iterable(block.values()))
@@ -183,39 +173,43 @@ def open_jsonl(path: Path, wanted: Collection[str], only_wanted: bool) -> Source
 
     def batches(keys: Sequence[str]) -> Iterator[Batch]:
         for block in blocks():
-            cells, numbers = {}, {}
-            for key in keys:
-                name = ordered[int(key)]
-                cells[key], mixed = _json_column([record.get(name) for record in block.values()])
-                if mixed is not None:
-                    numbers[key] = mixed
-            yield Batch(pl.DataFrame(cells), pl.Series(list(block), dtype=pl.Int64), numbers)
+            chosen = {key: ordered[int(key)] for key in keys}
+            columns = {key: [r.get(name) for r in block.values()] for key, name in chosen.items()}
+            yield json_batch(columns, pl.Series(list(block), dtype=pl.Int64))
 
     return Source(ordered, batches)
 
 
-def _json_column(values: list[Any]) -> tuple[pl.Series, pl.Series | None]:
-    """One key's cells, and the fractions among them if numbers are mixed with text."""
-    types = set(map(type, values)) - {type(None)}
-    if types in ({int}, {float}, {int, float}, {bool}, {str}):
-        dtype = pl.Float64 if float in types else pl.Int64 if int in types else None
-        column = pl.Series(values, dtype=dtype, strict=False)
-        if column.null_count() == values.count(None):  # Otherwise an integer overflowed.
-            return column, None
-    texts = [
-        v if v is None or type(v) is str else json.dumps(v, ensure_ascii=False) for v in values
-    ]
-    fractions = [value if type(value) is float else None for value in values]
-    return pl.Series(texts, dtype=pl.String), pl.Series(fractions, dtype=pl.Float64)
+def json_blocks(path: Path) -> Callable[[], Iterator[dict[int, Record]]]:
+    """Return a function that goes through a file's objects by row number, a block at a time."""
+    encoding = _encoding(path)
+    if path.suffix.lower() == ".json" and (records := _json_document(path, encoding)):
+        return lambda: iter([dict(enumerate(records, 1))])
+
+    def blocks() -> Iterator[dict[int, Record]]:
+        with _opened(path, encoding) as stream:
+            first = 1
+            while lines := stream.readlines(BATCH_CHARACTERS):
+                filled = (pair for pair in enumerate(lines, first) if not pair[1].isspace())
+                yield {number: _json_object(path, number, line) for number, line in filled}
+                first += len(lines)
+
+    return blocks
 
 
-def _json_object(path: Path, number: int, line: str) -> dict[str, Any]:
-    try:
-        # Python programs write NaN and Infinity, which only the slower parser accepts.
-        loose = "NaN" in line or "Infinity" in line
-        record = json.loads(line) if loose else msgspec.json.decode(line)
-    except (ValueError, RecursionError):
-        record = None
+def _json_document(path: Path, encoding: str) -> list[Record]:
+    """Return the objects of a file that is one list of them, or one object over several lines."""
+    with _opened(path, encoding) as stream:
+        first = next((line for line in stream if not line.isspace()), "")
+        if isinstance(decode_json(first), dict):
+            return []
+        document = decode_json(first + stream.read())
+    records = document if isinstance(document, list) else [document]
+    return records if all(isinstance(record, dict) for record in records) else []
+
+
+def _json_object(path: Path, number: int, line: str) -> Record:
+    record = decode_json(line)
     if not isinstance(record, dict):
         raise InputError(
             f"{path}, row {number}: {line.strip()[:80]!r} is not a JSON object. JSONL holds one "
