@@ -9,6 +9,7 @@ from .evaluate.feasibility import feasibility as feasibility
 from .io.gwfile import load as load
 from .io.gwfile import load_policy as load_policy
 from .io.gwfile import save as save
+from .io.logs import read_log as read_log
 from .monitor.detector import RiskMonitor as RiskMonitor
 from .report import plots as plots
 from .report.page import write_report as write_report

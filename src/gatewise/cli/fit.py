@@ -2,8 +2,9 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+from gatewise.cli.log_options import CallFlags, Calls
 from gatewise.cli.options import PromiseFlags, Promises, TableFlags, flag_group
 from gatewise.cli.summary import Output, Switch, facts, print_json, working
 from gatewise.io import gwfile
@@ -24,6 +25,7 @@ def fit(
     promises: PromiseFlags = None,
     training: Annotated[Training | None, flag_group("From a table", 0.1)] = None,
     log: Annotated[Log | None, flag_group("From a log of models", 0.2, lists=True)] = None,
+    calls: CallFlags = None,
     columns: Annotated[Features | None, flag_group("Features", 0.3, lists=True)] = None,
     holdout: Annotated[Holdout | None, flag_group("Calibration", 0.4)] = None,
     table: TableFlags = None,
@@ -40,23 +42,27 @@ def fit(
         gate: The kind of gate; platt is the routing paper's.
         json: Print the result as JSON.
     """
-    holdout = holdout or Holdout()
-    check_destination(output, data, *filter(None, [holdout.calibration]))
+    holdout, calls = holdout or Holdout(), calls or Calls()
+    check_destination(output, data, *filter(None, [holdout.calibration, calls.scores]))
     params = (promises or Promises()).arguments() | {"gate": gate}
     if tolerance is not None:
         params["tolerance"] = tolerance
     job = FitJob(data, params, columns or Features(), holdout, table)
     with working("Fitting"):
-        policy, speed, bill = job.run(training or Training(), log or Log())
+        policy, speed, bill, logs = job.run(training or Training(), log or Log(), calls.layout())
     gwfile.save(policy, output)
 
     if json:
-        about = {
+        about: dict[str, Any] = {
             "kind": policy.provenance.estimator,
             "file": str(output),
             "features": policy.schema.names,
         }
+        about |= {name: asdict(summary) for name, summary in logs.items()}
         timing = {"speedup": speed.speedup, "speed": asdict(speed)}
         print_json(about | facts(policy.certificate) | timing | (bill._asdict() if bill else {}))
     else:
+        for name, summary in logs.items():
+            if text := summary.describe():
+                print(text if name == "log" else f"In {holdout.calibration}:\n{text}")
         print(f"Wrote {output}.\n{policy.describe()}\n{(bill or speed).describe()}")

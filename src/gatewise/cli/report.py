@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 import polars as pl
 
+from gatewise.cli.log_options import CallFlags, Calls
 from gatewise.cli.options import TableFlags, flag_group
 from gatewise.cli.summary import Output, working
 from gatewise.core.errors import InputError
@@ -45,6 +46,7 @@ def report(
     embedding: Path | None = None,
     outcomes: Annotated[OutcomeOptions | None, flag_group("Routers", 0.1)] = None,
     log: Annotated[Log | None, flag_group("Logs of models, and prices", 0.2, lists=True)] = None,
+    calls: CallFlags = None,
     columns: Annotated[ColumnOptions | None, flag_group("Prediction sets", 0.3)] = None,
     review: Annotated[Review | None, flag_group("Review and replay", 0.4)] = None,
     table: TableFlags = None,
@@ -62,17 +64,25 @@ def report(
     """
     check_report_path(output, model, data)
     loaded = gwfile.read(model, embedding=embedding).content
-    files = {"Model file": model, "Test file": data}
+    files: dict[str, str | Path] = {
+        "Model file": model,
+        "Test file": str(data) if data.is_dir() else data,
+    }
     if isinstance(loaded, Policy):
         if columns or review:
             raise InputError(f"{model} holds a router, and some of these options are for sets.")
+        layout = (calls or Calls()).layout(loaded.provenance.columns.calls)
         test_file = TestFile(as_policy(loaded), data, table)
-        arguments, source = test_file.read(outcomes or OutcomeOptions(), log or Log())
+        arguments, source, notes = test_file.read(
+            outcomes or OutcomeOptions(), log or Log(), layout
+        )
         told = {"Outcomes": source}
+        if notes:
+            told["Log"] = notes.replace("\n", " ").removesuffix(".")
         with working("Testing"):
             page = write_report(loaded, path=output, about=files | told, **arguments)
     elif isinstance(loaded, ConformalSets | OnlineSets):
-        if outcomes or log:
+        if outcomes or log or calls:
             raise InputError(f"{model} holds sets, and some of these options are for routers.")
         told = {}
         rows = ProbabilityTable(data, columns or ColumnOptions(), table, loaded)

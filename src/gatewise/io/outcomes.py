@@ -10,11 +10,12 @@ from gatewise.core.checks import listed
 from gatewise.core.errors import InputError
 from gatewise.core.labels import LabelIndex
 from gatewise.io.features import feature_kinds, is_informative
-from gatewise.io.logs import Log
+from gatewise.io.logs import Log, LogReader, Requests
 from gatewise.io.probabilities import respelled
 from gatewise.io.required import read_filled
 from gatewise.io.tables import Kind, TableOptions
 from gatewise.runtime.policy import Policy
+from gatewise.runtime.provenance import CallLayout, OutcomeColumns
 from gatewise.stats.arrays import Label
 
 
@@ -37,10 +38,14 @@ class OutcomeOptions:
 
 
 class TestRows(NamedTuple):
-    """The `arguments` of `write_report`, and in words the `source` of the outcomes."""
+    """The `arguments` of `write_report`, and in words the `source` of the outcomes.
+
+    `notes` says what was paired, left out or filled in.
+    """
 
     arguments: dict[str, Any]
     source: str
+    notes: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,52 +56,70 @@ class TestFile:
     path: Path
     options: TableOptions | None
 
-    def read(self, named: OutcomeOptions, log: Log) -> TestRows:
+    def read(self, named: OutcomeOptions, log: Log, calls: CallLayout | None = None) -> TestRows:
         policy, known = self.policy, self.policy.provenance.columns
-        log = self._completed(named, log)
+        log = self._completed(named, log, calls)
         own_names = dict(zip(log.models, policy.names, strict=True))
         used = [model for model in log.models if own_names[model] in policy.used_names]
-        needed = log.cost_kinds(used)
-        if named.groups is not None:
-            needed[named.groups] = "text"
+        needed: dict[str, Kind] = {} if named.groups is None else {named.groups: "text"}
         needed |= log.label_kinds() | ({} if known.weights is None else {known.weights: "number"})
+        costs: dict[str, Any]
         if policy.task.predicts:
-            rows, (arguments, source) = self._read_labels(named, needed)
+            rows, test = self._read_labels(named, needed | log.cost_kinds(used))
+            costs = log.price_by_model() or {m: rows[c] for m, c in log.cost_columns(used).items()}
         else:
-            if log.quality is None and log.safe is None:
-                hint = "`safe`, or pass `models`"
-                log = replace(log, safe=known.labels or self._spare(needed, hint, (False, True)))
-            columns = log.outcome_kinds(used)
-            rows = self._read(needed | columns)
-            y, source = log.outcomes(rows, used), f"the column {listed(list(columns))}"
-            if log.safe is None:
-                tolerance = policy.task.tolerance if named.tolerance is None else named.tolerance
-                source = f"the columns {listed(list(columns))}, with a tolerance of {tolerance:g}"
-                y = {own_names[model]: quality for model, quality in y.items()}
-                y[policy.names[-1]] -= tolerance - policy.task.tolerance
-            arguments = {"y": y}
-        if costs := log.costs(rows, used):
-            arguments["cost"] = {own_names[model]: cost for model, cost in costs.items()}
-        arguments |= {
+            reader = LogReader(log, calls, self.options)
+            requests, test = self._read_log(named, reader, needed, used)
+            rows, costs = requests.X, {} if requests.cost is None else requests.cost.to_dict()
+        arguments = test.arguments | {
             "cascade": log.confidence is not None and not policy.confidence_columns,
             "X": rows.select(policy.feature_names),
         }
+        if costs:
+            arguments["cost"] = {own_names[model]: cost for model, cost in costs.items()}
         columns_of = {"groups": named.groups, "labels": log.labels, "sample_weight": known.weights}
-        return TestRows(arguments | {k: rows[c] for k, c in columns_of.items() if c}, source)
+        return test._replace(arguments=arguments | {k: rows[c] for k, c in columns_of.items() if c})
 
-    def _completed(self, named: OutcomeOptions, log: Log) -> Log:
+    def _read_log(
+        self, named: OutcomeOptions, reader: LogReader, needed: dict[str, Kind], used: list[str]
+    ) -> tuple[Requests, TestRows]:
+        policy, log = self.policy, reader.log
+        if log.quality is None and log.safe is None and reader.calls is None:
+            taken, hint = needed | log.cost_kinds(used), "`safe`, or pass `models`"
+            safe = policy.provenance.columns.labels or self._spare(taken, hint, (False, True))
+            log = replace(log, safe=safe)
+        reader = replace(reader, log=replace(log, quality_range=policy.task.quality_range))
+        requests = reader.read(self.path, needed, feature_kinds(policy), models=used)
+        y, notes = reader.outcomes(requests), requests.summary.describe()
+        if log.safe is not None:
+            return requests, TestRows({"y": y}, f"the column {log.safe!r}", notes)
+        if reader.calls is None:
+            source = f"the columns {listed(list(log.quality_columns(used).values()))}"
+        else:
+            source = f"each call's {log.quality!r}"
+        tolerance = policy.task.tolerance if named.tolerance is None else named.tolerance
+        y = {policy.names[log.models.index(model)]: quality for model, quality in y.items()}
+        y[policy.names[-1]] -= tolerance - policy.task.tolerance
+        return requests, TestRows({"y": y}, f"{source}, with a tolerance of {tolerance:g}", notes)
+
+    def _completed(self, named: OutcomeOptions, log: Log, calls: CallLayout | None) -> Log:
         """Refuse options that do not apply, and fill in those that the file remembers."""
         policy, known = self.policy, self.policy.provenance.columns
         allowed = ["groups", "cost", "prices", "target", "reference"]
+        if calls is not None and policy.task.predicts:
+            raise InputError("`format` is for a router that was fitted on a log.")
+        if calls is not None and known.calls is not None:
+            log = _as_fitted(log, known, new_prices=calls.token_prices != known.calls.token_prices)
         if not policy.task.predicts:
             from_log = log.models or (known.quality and not log.safe) or len(policy.models) > 2
+            from_log = from_log or calls is not None
             allowed[3:] = [
                 "confidence",
                 *(("models", "quality", "tolerance") if from_log else ["safe"]),
             ]
             allowed.append("labels")
             log = replace(log, labels=log.labels or known.classes)
-            if from_log:
+            if from_log and calls is None:
                 log = replace(log, quality=log.quality or known.quality or "{}")
         for name, value in (vars(named) | vars(log)).items():
             if value not in (None, ()) and name not in allowed:
@@ -153,6 +176,14 @@ class TestFile:
                 f"{listed(others)}."
             )
         return spare[0]
+
+
+def _as_fitted(log: Log, known: OutcomeColumns, new_prices: bool) -> Log:
+    """Fill in the fields of a log of calls. Any costs that the user gives replace the old ones."""
+    if not (log.cost or log.prices or new_prices):
+        log = replace(log, cost=known.cost, prices=known.prices)
+    quality, confidence = log.quality or known.quality, log.confidence or known.confidence
+    return replace(log, quality=quality, confidence=confidence)
 
 
 def _holds(column: pl.Series, labels: tuple[Label, ...]) -> bool:

@@ -1,6 +1,6 @@
 """Reading a table in which some columns must have a value in every row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import polars as pl
@@ -19,6 +19,11 @@ def read_filled(
 ) -> pl.DataFrame:
     """Refuse empty cells in the `filled` columns, since dropping rows could hide violations."""
     rows = read_table(path, {**with_gaps, **filled}, others=others, options=options)
+    return check_filled(path, rows, filled)
+
+
+def check_filled(path: Path, rows: pl.DataFrame, filled: Iterable[str]) -> pl.DataFrame:
+    """Return the rows, if there are any and the `filled` columns have no empty cell."""
     if rows.is_empty():
         raise InputError(f"{path} has no rows.")
     for name in filled:

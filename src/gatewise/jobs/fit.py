@@ -1,7 +1,7 @@
 """Fitting a router on a file: a table with a target, or a log of models that already ran."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from gatewise.core.costs import Bill
 from gatewise.core.errors import InputError
 from gatewise.evaluate.timing import Speed, measure_speed
 from gatewise.io.features import feature_kinds, is_informative
-from gatewise.io.logs import Log
+from gatewise.io.logs import REQUEST, Log, LogReader, Requests, Summary
 from gatewise.io.required import read_filled
 from gatewise.io.tables import Kind, Others, TableOptions
 from gatewise.jobs.compile import compile_file
@@ -23,25 +23,34 @@ from gatewise.routing.estimators import RoutedClassifier, RoutedRegressor
 from gatewise.routing.routed import RoutedModel
 from gatewise.routing.router import Ladder, Router
 from gatewise.runtime.policy import Policy
+from gatewise.runtime.provenance import CallLayout
 
 # Whole numbers with more distinct values than this are amounts, unless the user says otherwise.
 MOST_NUMBERED_CLASSES = 100
 
 
 class Fitted(NamedTuple):
-    """A policy, and what it saves on its calibration rows. `bill` is None without costs."""
+    """A policy, and what it saves on its calibration rows. `bill` is None without costs.
+
+    `logs` says what was found in the "log" and in a "calibration_log", if such were read.
+    """
 
     policy: Policy
     speed: Speed
     bill: Bill | None
+    logs: dict[str, Summary]
 
 
 class _Tables(NamedTuple):
-    """The rows to fit on, the rows held out if there are any, and the names of the features."""
+    """The rows to fit on, the rows held out if there are any, and the names of the features.
+
+    From a log, `logs` holds the outcomes of the rows, and then those of any that are held out.
+    """
 
     rows: pl.DataFrame
     held_out: pl.DataFrame | None
     features: list[str]
+    logs: tuple[Requests, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,22 +63,33 @@ class FitJob:
     holdout: Holdout
     table: TableOptions | None
 
-    def run(self, training: Training, log: Log) -> Fitted:
-        """Fit on a table if `training` names a target or a reference, and otherwise on a `log`."""
+    def run(self, training: Training, log: Log, calls: CallLayout | None = None) -> Fitted:
+        """Fit on a table if `training` names a target or a reference, and otherwise on a `log`.
+
+        With `calls`, the log has a row for each call.
+        """
         from_table = bool(training.target or training.reference)
-        mixed = log != Log() if from_table else training != Training()
+        mixed = (log, calls) != (Log(), None) if from_table else training != Training()
         if mixed or not (from_table or log.models or log.safe):
             raise InputError(
                 "Say what to learn from: either a table, with `target` or `reference`, or a log, "
                 "with `models` or `safe`. Their options do not mix."
             )
-        router, tables = self._fit_table(training) if from_table else self._fit_log(log)
+        if calls is not None and not (self.columns.prompt or self.columns.features):
+            by_request = replace(self, columns=replace(self.columns, prompt=(REQUEST,)))
+            return by_request.run(training, log, calls)
+        reader = LogReader(log, calls, self.table)
+        router, tables = self._fit_table(training) if from_table else self._fit_log(reader)
         router.remember_columns(weights=self.holdout.sample_weight)
-        policy = router.policy_
+        policy, chosen = router.policy_, np.asarray(router.calibration_rows_)
         held = tables.rows if tables.held_out is None else tables.held_out
-        held = held[np.asarray(router.calibration_rows_)]
-        X, costs = held.select(tables.features), log.costs(held, log.models)
-        return Fitted(policy, measure_speed(policy, X), policy.bill(X, costs) if costs else None)
+        X, costs = (
+            held[chosen].select(tables.features),
+            tables.logs[-1].cost if tables.logs else None,
+        )
+        bill = None if costs is None else policy.bill(X, costs[chosen])
+        summaries = zip(("log", "calibration_log"), (r.summary for r in tables.logs), strict=False)
+        return Fitted(policy, measure_speed(policy, X), bill, dict(summaries))
 
     def _fit_table(self, training: Training) -> tuple[BaseRouter, _Tables]:
         target, reference = training.target, training.reference
@@ -109,23 +129,21 @@ class FitJob:
         kind = RoutedClassifier if classify else RoutedRegressor
         return kind(reference, surrogate=training.surrogate or "auto", **self._params())
 
-    def _fit_log(self, log: Log) -> tuple[BaseRouter, _Tables]:
+    def _fit_log(self, reader: LogReader) -> tuple[BaseRouter, _Tables]:
+        log = reader.log
         if log.safe is not None:
             if log != Log(safe=log.safe, labels=log.labels) or "tolerance" in self.params:
                 raise InputError("`safe` takes the place of `models`, its options and `tolerance`.")
-            tables = self._read(
-                log.outcome_kinds(()) | log.label_kinds(), all_columns=not self.columns.prompt
-            )
-            arguments = self._arguments(tables, X=tables.features, safe=log.safe, labels=log.labels)
-            router = Router(**self._params()).fit(**arguments)
+            tables = self._read(log.label_kinds(), all_columns=not self.columns.prompt, log=reader)
+            router = Router(**self._params()).fit(**self._log_arguments(reader, tables, "safe"))
             router.remember_columns(classes=log.labels)
             return router, tables
 
-        models, confidence = check_models(log.models), log.confidence_columns()
-        outcomes = log.outcome_kinds(models) | log.cost_kinds(models) | log.label_kinds()
-        tables = self._read(
-            outcomes, dict.fromkeys(confidence.values(), "number"), all_columns=False
-        )
+        models, confidence = check_models(log.models), reader.confidence_columns()
+        signals: dict[str, Kind] = dict.fromkeys(confidence.values(), "number")
+        tables = self._read(log.label_kinds(), signals, all_columns=False, log=reader)
+        if "keep_recall" in self.params:
+            _refuse_unscored_reference(tables.logs[-1].summary)
         kind, name = (Router, "safe") if len(models) == 2 else (Ladder, "quality")
         router = kind(
             models=models,
@@ -133,13 +151,18 @@ class FitJob:
             quality_range=log.quality_range or (0.0, 1.0),
             **self._params(),
         )
-        arguments = self._arguments(tables, X=tables.features, labels=log.labels)
-        arguments[name] = log.outcomes(tables.rows, models)
-        if tables.held_out is not None:
-            arguments[f"{name}_cal"] = log.outcomes(tables.held_out, models)
-        router.fit(**arguments, cost=log.costs(tables.rows, models))
+        router.fit(**self._log_arguments(reader, tables, name), cost=tables.logs[0].cost)
         router.remember_columns(quality=log.quality or "{}", cost=log.cost, classes=log.labels)
+        if reader.calls is not None:
+            router.remember_columns(
+                calls=reader.calls, confidence=log.confidence, prices=log.prices
+            )
         return router, tables
+
+    def _log_arguments(self, reader: LogReader, tables: _Tables, name: str) -> dict[str, Any]:
+        """Return `fit`'s arguments, with the outcomes under `name`."""
+        outcomes = zip((name, f"{name}_cal"), map(reader.outcomes, tables.logs), strict=False)
+        return self._arguments(tables, X=tables.features, labels=reader.log.labels) | dict(outcomes)
 
     def _params(self) -> dict[str, Any]:
         holdout, size = self.holdout, self.holdout.calibration_size
@@ -171,14 +194,19 @@ class FitJob:
         outcomes: Mapping[str, Kind],
         signals: Mapping[str, Kind] = {},
         all_columns: bool = True,
+        log: LogReader | None = None,
     ) -> _Tables:
-        """Read the data. `outcomes` must be filled in and are never features; `signals` are."""
+        """Read the data. `outcomes` must be filled in and are never features; `signals` are.
+
+        A `log` reads its models' outcomes besides.
+        """
         chosen, holdout = self.columns, self.holdout
         named: dict[str, Kind] = dict.fromkeys(chosen.features, "infer")
         named |= {**dict.fromkeys(chosen.prompt, "text"), **signals}
         if holdout.certify_by is not None:
             named.setdefault(holdout.certify_by, "infer")
-        if clash := set(named) & {*outcomes, *chosen.ignore}:
+        logged = {} if log is None else log.outcome_kinds(log.log.models)
+        if clash := set(named) & {*outcomes, *logged, *chosen.ignore}:
             raise InputError(
                 f"The column {min(clash)!r} cannot be a feature and have another role."
             )
@@ -187,11 +215,21 @@ class FitJob:
             needed.setdefault(holdout.groups, named.get(holdout.groups, "text"))
         if holdout.sample_weight is not None:
             needed[holdout.sample_weight] = "number"
-        optional: dict[str, Kind] = {**dict.fromkeys(chosen.ignore, "text"), **named}
+        ignored = chosen.ignore if log is None or log.calls is None else ()
+        optional: dict[str, Kind] = {**dict.fromkeys(ignored, "text"), **named}
         others: Others = "infer" if all_columns and not chosen.features else "skip"
-        rows = read_filled(self.data, needed, optional, others=others, options=self.table)
+        logs: list[Requests] = []
 
-        unnamed = set(rows.columns) - {*optional, *needed}
+        def read(
+            path: Path, filled: dict[str, Kind], with_gaps: dict[str, Kind], others: Others
+        ) -> pl.DataFrame:
+            if log is None:
+                return read_filled(path, filled, with_gaps, others=others, options=self.table)
+            logs.append(log.read(path, filled, with_gaps, others=others))
+            return logs[-1].X
+
+        rows = read(self.data, needed, optional, others)
+        unnamed = set(rows.columns) - {*optional, *needed, *logged}
         features = [
             name
             for name in rows.columns
@@ -202,10 +240,10 @@ class FitJob:
                 "No column is left for the gate to read. Name some with `features` or `prompt`."
             )
         if holdout.calibration is None:
-            return _Tables(rows, None, features)
+            return _Tables(rows, None, features, tuple(logs))
         filled, with_gaps = ({n: _kind_of(rows[n]) for n in names} for names in (needed, features))
-        held_out = read_filled(holdout.calibration, filled, with_gaps, options=self.table)
-        return _Tables(rows, held_out, features)
+        held_out = read(holdout.calibration, filled, with_gaps, "skip")
+        return _Tables(rows, held_out, features, tuple(logs))
 
     def _holds_classes(self, values: pl.Series, task: str | None) -> bool:
         if task == "classification" or not values.dtype.is_numeric():
@@ -222,6 +260,16 @@ class FitJob:
                 "amounts. Pass `task='classification'` or `task='regression'`, or a `tolerance`."
             )
         return False
+
+
+def _refuse_unscored_reference(summary: Summary) -> None:
+    """To count the reference as right would add rows on which the cheap model keeps its recall."""
+    name = str(summary.reference)
+    if count := summary.failed.get(name, 0) + summary.unscored.get(name, 0):
+        raise InputError(
+            f"`keep_recall` is about the rows that {name!r} gets right, but it has no score on "
+            f"{count:,} of {summary.n_requests:,}. Score those too."
+        )
 
 
 def _kind_of(column: pl.Series) -> Kind:

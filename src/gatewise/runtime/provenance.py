@@ -37,11 +37,22 @@ class RowHashes(msgspec.Struct, frozen=True, eq=False):
             raise ValueError("The rows' hashes are malformed.")
 
 
+class CallLayout(msgspec.Struct, frozen=True):
+    """How to read a log with one row for each call. `gatewise.read_log` describes the fields."""
+
+    format: str
+    fields: dict[str, str] = {}
+    scores: str | None = None
+    join: dict[str, str] = {}
+    token_prices: dict[str, tuple[float, float]] = {}
+
+
 class OutcomeColumns(msgspec.Struct, frozen=True):
     """Which columns held the outcomes, as far as known, so that a report can read the same.
 
     `labels` held y or safe, and `answers` the reference's. In the patterns `quality` and `cost`, {}
-    stands for a model's name. `classes` held the labels of a log.
+    stands for a model's name. `classes` held the labels of a log. A log of `calls` has fields in
+    place of patterns, and its `confidence` and the `prices` of a call are kept too.
     """
 
     labels: str | None = None
@@ -50,6 +61,9 @@ class OutcomeColumns(msgspec.Struct, frozen=True):
     cost: str | None = None
     classes: str | None = None
     weights: str | None = None
+    calls: CallLayout | None = None
+    confidence: str | None = None
+    prices: tuple[float, ...] = ()
 
 
 class Baseline(msgspec.Struct, frozen=True, eq=False):

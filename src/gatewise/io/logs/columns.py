@@ -2,25 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
 from gatewise.core.errors import InputError
-from gatewise.io.tables import Kind
+from gatewise.io.tables import Kind, spellings
 
 
 @dataclass(frozen=True)
 class Log:
     """A log of models that already ran. In a pattern, {} stands for a model's name.
 
+    A log with a row for each call has fields in place of patterns.
+
     Args:
         models: The models, the reference last. More than two make a ladder.
         quality: The pattern of the columns with each model's correctness or score; {} if left out.
-        cost: The pattern of the columns with each call's cost.
+            With a row for each call, the field of its score.
+        cost: The pattern of the columns, or the field, with each call's cost.
         prices: Instead of the cost columns, the cost of one call of each model.
-        confidence: The pattern of the columns with each cheap model's confidence, which makes it a
-            cascade.
+        confidence: The pattern of the columns, or the field, with each cheap model's confidence,
+            which makes it a cascade.
         safe: Instead of models, a column that says whether the cheap answer was good enough.
         labels: The column of each row's class, to keep its recall.
         quality_range: The worst and the best score, if they are not 0 and 1.
@@ -38,36 +40,38 @@ class Log:
     def label_kinds(self) -> dict[str, Kind]:
         return {} if self.labels is None else {self.labels: "text"}
 
+    def quality_columns(self, models: Sequence[str]) -> dict[str, str]:
+        return _by_pattern("quality", self.quality or "{}", models)
+
+    def cost_columns(self, models: Sequence[str]) -> dict[str, str]:
+        return _by_pattern("cost", self.cost, models)
+
+    def cost_kinds(self, models: Sequence[str]) -> dict[str, Kind]:
+        return dict.fromkeys(self.cost_columns(models).values(), "number")
+
     def confidence_columns(self) -> dict[str, str]:
         """Return the column of each cheap model."""
         return _by_pattern("confidence", self.confidence, self.models[:-1])
 
-    def outcome_kinds(self, models: Sequence[str]) -> dict[str, Kind]:
-        """Return the columns that say how these models did, and how to read them."""
-        if self.safe is not None:
-            return {self.safe: "flag"}
-        return dict.fromkeys(_by_pattern("quality", self.quality or "{}", models).values(), "infer")
-
-    def cost_kinds(self, models: Sequence[str]) -> dict[str, Kind]:
+    def price_by_model(self) -> dict[str, float]:
         if self.prices and (self.cost or len(self.prices) != len(self.models)):
             raise InputError(
                 f"`prices` takes the place of `cost`, with a price for each of {list(self.models)}."
             )
-        return dict.fromkeys(_by_pattern("cost", self.cost, models).values(), "number")
+        return dict(zip(self.models, self.prices, strict=False))
 
-    def outcomes(self, rows: pl.DataFrame, models: Sequence[str]) -> Any:
-        """Return the column `safe`, or each model's quality."""
-        if self.safe is not None:
-            return rows[self.safe]
-        columns = _by_pattern("quality", self.quality or "{}", models)
-        if text := [name for name in columns.values() if rows[name].dtype == pl.String]:
-            raise InputError(f"Column {text[0]!r} must hold numbers, or yes and no.")
-        return {model: rows[name].cast(pl.Float64) for model, name in columns.items()}
 
-    def costs(self, rows: pl.DataFrame, models: Sequence[str]) -> dict[str, Any] | None:
-        """Return each model's price, or its cost on each row, if either is known."""
-        by_row = {m: rows[name] for m, name in _by_pattern("cost", self.cost, models).items()}
-        return dict(zip(self.models, self.prices, strict=False)) or by_row or None
+def as_quality(cells: pl.Series) -> pl.Series:
+    """Return numbers or verdicts as numbers, with null where there is none."""
+    if cells.dtype == pl.String:
+        verdicts = cells.str.to_lowercase().replace_strict(
+            spellings.FLAGS, default=None, return_dtype=pl.Boolean
+        )
+        if (verdicts.is_not_null() | spellings.is_missing(cells)).all():
+            cells = verdicts
+    if not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
+        raise InputError(f"Column {cells.name!r} must hold numbers, or yes and no.")
+    return cells.cast(pl.Float64)
 
 
 def _by_pattern(option: str, pattern: str | None, models: Sequence[str]) -> dict[str, str]:
