@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -106,7 +107,7 @@ def test_a_log_gives_a_router_and_the_money_saved(run, cascade, paid_if_escalate
 def test_a_log_of_three_models_gives_a_ladder(run):
     log(1500).write_parquet("log.parquet")
     options = "--prompt prompt --models small medium large --quality ok_{} --prices 1 10 100"
-    assert "Ladder: small → medium → large" in run(f"fit log.parquet {options} -o m.gw")
+    assert "Ladder: small or medium → large" in run(f"fit log.parquet {options} -o m.gw")
     run("predict m.gw log.parquet -o out.csv")
     assert set(pl.read_csv("out.csv")["model"]) >= {"small", "medium"}
 
@@ -199,3 +200,21 @@ def test_groups_from_a_file_match_their_values_in_python(run, groups):
     table.to_csv("scores.csv", index=False)
     run("certify scores.csv --certify-by site -o c.gw")
     assert gw.load("c.gw").route(table["score"], table["site"]).all()
+
+
+def test_fit_and_the_report_show_what_one_would_do_without_a_router(run):
+    rows = log(3000).with_columns(task=pl.col("prompt").str.extract("(prove|list)"), ok_tiny=False)
+    rows[:2000].write_csv("log.csv")
+    rows[2000:].write_csv("test.csv")
+    rows[2000:].drop("ok_tiny").write_csv("fewer.csv")
+    line = "fit log.csv --prompt prompt --models tiny small medium large --quality ok_{} -o m.gw"
+    assert "needs --cost or --prices" in run(f"{line.replace('tiny small ', '')} --versus task", 2)
+    printed = json.loads(run(f"{line} --prices 1 2 9 90 --versus task --json"))
+    ours, by_task = (printed["alternatives"][n] for n in ("this router", "by the column"))
+    assert printed["features"] == ["prompt"]
+    assert by_task["quality"] == pytest.approx(ours["quality"], abs=0.03)
+    assert printed["alternatives"]["best random mix"]["quality"] < ours["quality"] - 0.03
+    for name in ("test", "fewer"):
+        run(f"report m.gw {name}.csv --versus task -o r.html")
+        page = Path("r.html").read_text()
+        assert ("by the column" in page, "tiny alone" in page) == (True, name == "test")

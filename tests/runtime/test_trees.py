@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import msgspec
 import numpy as np
 import pytest
@@ -196,3 +199,12 @@ def test_an_index_out_of_range_or_a_loop_is_refused(field, value):
     fields[field].flat[0] = value
     with pytest.raises(ValueError, match="out of range or forms a loop"):
         Trees(**fields)
+
+
+def test_an_ensemble_that_has_run_is_freed():
+    trees = grown_tree(np.random.default_rng(0), 9, np.zeros((1, 1)))
+    trees.raw(np.zeros((1, 1)))
+    leaves = weakref.ref(trees.leaves)
+    del trees
+    gc.collect()
+    assert leaves() is None

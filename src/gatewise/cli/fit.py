@@ -50,7 +50,9 @@ def fit(
         params["tolerance"] = tolerance
     job = FitJob(data, params, columns or Features(), holdout, table)
     with working("Fitting"):
-        policy, speed, bill, logs = job.run(training or Training(), log or Log(), calls.layout())
+        policy, speed, bill, logs, others = job.run(
+            training or Training(), log or Log(), calls.layout()
+        )
     gwfile.save(policy, output)
 
     if json:
@@ -60,6 +62,8 @@ def fit(
             "features": policy.schema.names,
         }
         about |= {name: asdict(summary) for name, summary in logs.items()}
+        if others is not None:
+            about["alternatives"] = {name: point._asdict() for name, point in others.items()}
         timing = {"speedup": speed.speedup, "speed": asdict(speed)}
         print_json(about | facts(policy.certificate) | timing | (bill._asdict() if bill else {}))
     else:
@@ -67,3 +71,5 @@ def fit(
             if text := summary.describe():
                 print(text if name == "log" else f"In {holdout.calibration}:\n{text}")
         print(f"Wrote {output}.\n{policy.describe()}\n{(bill or speed).describe()}")
+        if others is not None:
+            print(f"\nOn the calibration rows, beside ways that have no certificate:\n{others}")

@@ -22,11 +22,15 @@ class Bill(NamedTuple):
         return 1 - self.routed_cost / self.reference_cost if self.reference_cost else 0.0
 
     def describe(self) -> str:
-        routed, alone = (f"{x:,.0f}" if x >= 1000 else f"{x:.4g}" for x in np.multiply(1000, self))
+        routed, alone = (spell_cost(1000 * cost) for cost in self)
         costs = f"1,000 rows cost {routed} with routing, and {alone} with the reference alone"
         if self.saved <= 0:
             return f"Routing saves no money here: {costs}."
         return f"Money saved: {self.saved:.1%} ({costs})."
+
+
+def spell_cost(cost: float) -> str:
+    return f"{cost:,.0f}" if cost >= 1000 else f"{cost:.4g}"
 
 
 def check_costs(cost: Any, n_rows: int, models: Sequence[str], needed: Sequence[str]) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gatewise.core.checks import check_by_model
-from gatewise.core.costs import check_costs
+from gatewise.core.costs import check_costs, spell_cost
 from gatewise.core.errors import InputError
 from gatewise.core.labels import as_labels, rows_by_label
 from gatewise.core.outcomes import of_model
@@ -29,7 +29,7 @@ class Alternatives(dict[str, Point]):
 
     def rows(self) -> list[list[str]]:
         """Return each way's name, the cost of 1,000 rows, and the quality, as text."""
-        return [[name, f"{1000 * p.cost:,.4g}", f"{p.quality:.4g}"] for name, p in self.items()]
+        return [[name, spell_cost(1000 * p.cost), f"{p.quality:.4g}"] for name, p in self.items()]
 
     def __str__(self) -> str:
         rows = [["", "cost of 1,000", "mean quality"], *self.rows()]

@@ -100,7 +100,11 @@ class TestFile:
         tolerance = policy.task.tolerance if named.tolerance is None else named.tolerance
         y = {policy.names[log.models.index(model)]: quality for model, quality in y.items()}
         y[policy.names[-1]] -= tolerance - policy.task.tolerance
-        return requests, TestRows({"y": y}, f"{source}, with a tolerance of {tolerance:g}", notes)
+        return requests, TestRows(
+            {"y": y, "versus": requests.versus},
+            f"{source}, with a tolerance of {tolerance:g}",
+            notes,
+        )
 
     def _completed(self, named: OutcomeOptions, log: Log, calls: CallLayout | None) -> Log:
         """Refuse options that do not apply, and fill in those that the file remembers."""
@@ -115,7 +119,7 @@ class TestFile:
             from_log = from_log or calls is not None
             allowed[3:] = [
                 "confidence",
-                *(("models", "quality", "tolerance") if from_log else ["safe"]),
+                *(("models", "quality", "tolerance", "versus") if from_log else ["safe"]),
             ]
             allowed.append("labels")
             log = replace(log, labels=log.labels or known.classes)

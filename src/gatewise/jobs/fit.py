@@ -11,6 +11,7 @@ import polars as pl
 from gatewise.core.checks import check_models
 from gatewise.core.costs import Bill
 from gatewise.core.errors import InputError
+from gatewise.evaluate.alternatives import Alternatives, alternatives
 from gatewise.evaluate.timing import Speed, measure_speed
 from gatewise.io.features import feature_kinds, is_informative
 from gatewise.io.logs import REQUEST, Log, LogReader, Requests, Summary
@@ -33,12 +34,14 @@ class Fitted(NamedTuple):
     """A policy, and what it saves on its calibration rows. `bill` is None without costs.
 
     `logs` says what was found in the "log" and in a "calibration_log", if such were read.
+    `alternatives` are measured on the calibration rows too, given each model's quality and cost.
     """
 
     policy: Policy
     speed: Speed
     bill: Bill | None
     logs: dict[str, Summary]
+    alternatives: Alternatives | None
 
 
 class _Tables(NamedTuple):
@@ -83,13 +86,17 @@ class FitJob:
         router.remember_columns(weights=self.holdout.sample_weight)
         policy, chosen = router.policy_, np.asarray(router.calibration_rows_)
         held = tables.rows if tables.held_out is None else tables.held_out
-        X, costs = (
-            held[chosen].select(tables.features),
-            tables.logs[-1].cost if tables.logs else None,
-        )
-        bill = None if costs is None else policy.bill(X, costs[chosen])
+        X, bill, others = held[chosen].select(tables.features), None, None
+        if tables.logs and (last := tables.logs[-1]).cost is not None:
+            cost, by = last.cost[chosen], None if last.versus is None else last.versus[chosen]
+            bill, others = (
+                policy.bill(X, cost),
+                alternatives(policy, X, last.quality[chosen], cost, by=by),
+            )
+        elif log.versus is not None:
+            raise InputError("`versus` compares at equal cost, and needs `cost` or `prices`.")
         summaries = zip(("log", "calibration_log"), (r.summary for r in tables.logs), strict=False)
-        return Fitted(policy, measure_speed(policy, X), bill, dict(summaries))
+        return Fitted(policy, measure_speed(policy, X), bill, dict(summaries), others)
 
     def _fit_table(self, training: Training) -> tuple[BaseRouter, _Tables]:
         target, reference = training.target, training.reference

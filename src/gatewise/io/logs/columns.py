@@ -26,6 +26,7 @@ class Log:
         safe: Instead of models, a column that says whether the cheap answer was good enough.
         labels: The column of each row's class, to keep its recall.
         quality_range: The worst and the best score, if they are not 0 and 1.
+        versus: A column, such as the task, to compare with routing by it alone.
     """
 
     models: tuple[str, ...] = ()
@@ -36,6 +37,7 @@ class Log:
     safe: str | None = None
     labels: str | None = None
     quality_range: tuple[float, float] | None = None
+    versus: str | None = None
 
     def label_kinds(self) -> dict[str, Kind]:
         return {} if self.labels is None else {self.labels: "text"}

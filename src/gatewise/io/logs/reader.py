@@ -30,6 +30,7 @@ class Requests:
         cost: Each model's cost, or None if the log does not tell.
         confidence: For each cheap model that has one, its column of X.
         summary: What was paired, left out and filled in. `describe()` gives it in words.
+        versus: The column to compare with, if one was named.
     """
 
     X: pl.DataFrame
@@ -37,6 +38,7 @@ class Requests:
     cost: pl.DataFrame | None
     confidence: dict[str, str]
     summary: Summary
+    versus: pl.Series | None = None
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,12 @@ class LogReader:
     ) -> Requests:
         """Read the outcomes, and further columns as `read_filled` does.
 
-        A table needs only the columns of `models`, which end with the reference.
+        A table needs only the columns of `models`, which end with the reference. The log's other
+        models are read too if they are there.
         """
-        log, prices = self.log, self.log.price_by_model()
+        log, prices, asked = self.log, self.log.price_by_model(), {**with_gaps, **filled}
+        if log.versus is not None:
+            with_gaps = {log.versus: "infer", **with_gaps}
         if self.calls is None:
             models = log.models if models is None else models
             X, quality, cost, summary = self._table(path, {**with_gaps, **filled}, others, models)
@@ -95,7 +100,11 @@ class LogReader:
             if (count := values.null_count() - summary.failed.get(name, 0))
         }
         costs = pl.DataFrame(cost).fill_null(strategy="mean") if cost else None
-        return Requests(X, self._without_gaps(quality), costs, self.confidence_columns(), summary)
+        versus = None if log.versus is None else X[log.versus]
+        X = X if log.versus is None or log.versus in asked else X.drop(log.versus)
+        return Requests(
+            X, self._without_gaps(quality), costs, self.confidence_columns(), summary, versus
+        )
 
     def outcomes(self, requests: Requests) -> Any:
         """Return what a router takes: the column `safe`, or each model's quality."""
@@ -118,7 +127,12 @@ class LogReader:
         self, path: Path, columns: dict[str, Kind], others: Others, models: Sequence[str]
     ) -> tuple[pl.DataFrame, dict[str, pl.Series], dict[str, pl.Series], Summary]:
         log, outcomes = self.log, self.outcome_kinds(models)
-        rows = read_table(path, columns | outcomes, others=others, options=self.options)
+        optional = self.outcome_kinds(log.models)
+        rows = read_table(
+            path, columns | outcomes, optional=optional, others=others, options=self.options
+        )
+        filled = {column.name for column in rows if column.count()}
+        models = [m for m in log.models if m in models or filled >= self._columns_of(m)]
         rows = rows.with_columns(without_models(rows[name]) for name in columns)
         if log.safe is not None:
             quality = {log.safe: rows[log.safe]}
@@ -126,6 +140,11 @@ class LogReader:
             quality = {m: as_quality(rows[name]) for m, name in log.quality_columns(models).items()}
         cost = {model: rows[name] for model, name in log.cost_columns(models).items()}
         return rows, quality, cost, Summary(models[-1] if models else None, len(rows))
+
+    def _columns_of(self, model: str) -> set[str]:
+        log = self.log
+        patterns = log.quality_columns(log.models), log.cost_columns(log.models)
+        return {columns[model] for columns in patterns if columns}
 
     def _calls(
         self,

@@ -7,17 +7,11 @@ import msgspec
 import polars as pl
 
 from gatewise.io.tables.nested import unpacked
+from gatewise.runtime.features.chat import SHAPING_FIELDS, is_request
 
-# What shapes the answer in Chat Completions, Responses and Messages. The rest of a request, such as
-# `model`, `metadata` or `user`, could tell the gate who answered, and would keep calls apart.
-_KEPT = frozenset(
-    """messages input instructions system prompt previous_response_id conversation
-    tools tool_choice parallel_tool_calls functions function_call web_search_options
-    response_format text output_config output_format modalities audio prediction verbosity
-    reasoning reasoning_effort thinking max_tokens max_completion_tokens max_output_tokens
-    temperature top_p top_k n stop stop_sequences frequency_penalty presence_penalty logit_bias
-    """.split()  # noqa: SIM905
-)
+# The rest of a request, such as `model`, `metadata` or `user`, could tell the gate who answered,
+# and would keep calls apart.
+_KEPT = SHAPING_FIELDS | {"prompt", "prediction", "logit_bias"}
 
 
 def request_text(content: Any, settings: Any = None) -> str | None:
@@ -54,15 +48,11 @@ def _rewritten(cells: pl.Series, start: str, rewrite: Callable[[Any], str | None
 
 
 def _is_request(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    return "messages" in value or (
-        "input" in value and ("model" in value or "instructions" in value)
-    )
+    return isinstance(value, dict) and is_request(value)
 
 
 def _is_chat(value: Any) -> bool:
-    return isinstance(value, list) and any(isinstance(m, dict) and "role" in m for m in value)
+    return isinstance(value, list) and is_request(value)
 
 
 def _encoded(value: Any) -> str:

@@ -13,20 +13,22 @@ import numpy as np
 
 Json = Mapping[str, Any]
 
-# Fields that say who asks, or how the answer is sampled, delivered and stored. None of them makes
-# another kind of request.
-_ROUTINE_FIELDS = frozenset(
+# Fields that say who asks, or how the answer is delivered and stored.
+_BOOKKEEPING_FIELDS = frozenset(
     """model user metadata safety_identifier service_tier store background stream stream_options
     include logprobs top_logprobs prompt_cache_key prompt_cache_retention prompt_cache_options
-    cache_control inference_geo temperature top_p top_k seed stop stop_sequences frequency_penalty
-    presence_penalty max_tokens max_completion_tokens max_output_tokens max_tool_calls truncation
-    parallel_tool_calls""".split()  # noqa: SIM905
+    cache_control inference_geo seed""".split()  # noqa: SIM905
 )
-_KNOWN_FIELDS = _ROUTINE_FIELDS | frozenset(
+# Fields that shape the answer. Those for sampling, on the last two lines, make no new kind.
+SHAPING_FIELDS = frozenset(
     """messages input system instructions tools functions tool_choice function_call response_format
     text output_config output_format reasoning_effort reasoning thinking verbosity n audio
-    modalities web_search_options previous_response_id conversation""".split()  # noqa: SIM905
+    modalities web_search_options previous_response_id conversation
+    temperature top_p top_k stop stop_sequences frequency_penalty presence_penalty max_tokens
+    max_completion_tokens max_output_tokens max_tool_calls truncation parallel_tool_calls
+    """.split()  # noqa: SIM905
 )
+_KNOWN_FIELDS = _BOOKKEEPING_FIELDS | SHAPING_FIELDS
 _LISTS = (list, tuple, np.ndarray)
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")

@@ -1,5 +1,6 @@
 """An ensemble of decision trees, in one form for every library that can train one."""
 
+import weakref
 from functools import cached_property, partial
 
 import msgspec
@@ -14,7 +15,7 @@ from gatewise.stats.arrays import Bools, Floats, Ints32
 MOST_STEPS = 20_000_000
 
 
-class Trees(msgspec.Struct, frozen=True, eq=False, dict=True, tag=True):
+class Trees(msgspec.Struct, frozen=True, eq=False, dict=True, weakref=True, tag=True):
     """The output is `link((base + the leaf that each tree reaches) / divisor)`.
 
     A row takes `children[i, 0]` at split i if its feature is at most the threshold, compared in
@@ -76,7 +77,7 @@ class Trees(msgspec.Struct, frozen=True, eq=False, dict=True, tag=True):
     @cached_property
     def chooser(self) -> Chooser:
         """Picks the kernel for each batch. Reading its `sweep` lays that out ahead of need."""
-        return Chooser([self], sweep.sum_trees)
+        return Chooser([weakref.proxy(self)], sweep.sum_trees)  # a cycle would never be freed
 
     @cached_property
     def steps(self) -> int:
