@@ -51,7 +51,7 @@ def train_models(X: np.ndarray, y: np.ndarray, reference_name: str, seed: int) -
         ),
         key=lambda tree: np.abs(tree.predict(X[validation]) - y[validation]).mean(),
     )
-    recipes = {"paper": {"surrogate": tree, "gate": "platt"}, "default": {}}
+    recipes = {"paper": {"surrogate": tree, "gate": "platt"}, "default": {"surrogate": "boosted"}}
     cases = [("paper", tolerance) for tolerance in TOLERANCES]
     cases += [("default", tolerance) for tolerance in PRACTICAL if reference_name == "forest"]
 

@@ -13,26 +13,35 @@ from sklearn.neural_network import MLPClassifier
 import gatewise as gw
 from benchmarks.datasets import banking77, read
 from benchmarks.harness import print_table, resume
+from gatewise.runtime.threads import THREADS
 
 app = cyclopts.App()
 SEEDS = (0, 1, 2, 3, 4)
 DIRECT = "small model trained directly"
-CLASSES = {"adult": "income", "bank_marketing": "y", "letter": "letter"}
-NUMBERS = {"california_housing": "median_house_value", "diamonds": "price"}
+CLASSES = {"adult": "income", "bank_marketing": "y", "letter": "letter", "elec2": "class"}
+NUMBERS = {
+    "california_housing": "median_house_value",
+    "diamonds": "price",
+    "wine_quality": "quality",
+}
 
 
 def mean_over(seeds: tuple[int, ...], name: str, measure) -> np.ndarray:
     return np.mean([resume("promises", f"{name}-{s}", partial(measure, s)) for s in seeds], axis=0)
 
 
-def on_a_table(data: Path, name: str, seed: int) -> list[float]:
+def on_a_table(data: Path, name: str, surrogate: str, seed: int) -> list[float]:
     """85% of the rows go to `fit`, which holds some out, and the others test."""
     table = read(data, name).sample(fraction=1, shuffle=True, seed=seed)
     fit, test = table[: int(0.85 * len(table))], table[int(0.85 * len(table)) :]
     if name in CLASSES:
-        model = gw.RoutedClassifier(RandomForestClassifier(n_jobs=-1), max_drop=0.005)
+        model = gw.RoutedClassifier(
+            RandomForestClassifier(n_jobs=THREADS), max_drop=0.005, surrogate=surrogate
+        )
     else:
-        model = gw.RoutedRegressor(RandomForestRegressor(n_jobs=-1), max_error_growth=0.02)
+        model = gw.RoutedRegressor(
+            RandomForestRegressor(n_jobs=THREADS), max_error_growth=0.02, surrogate=surrogate
+        )
     target = (CLASSES | NUMBERS)[name]
     result = gw.compare(model.fit(fit.drop(target), fit[target]), test, test[target])
     figures = [result[m].quality for m in ("certified", "always reference", DIRECT)]
@@ -44,10 +53,15 @@ def on_a_table(data: Path, name: str, seed: int) -> list[float]:
 
 
 @app.command
-def tables(data: Path, seeds: tuple[int, ...] = SEEDS) -> None:
+def tables(data: Path, seeds: tuple[int, ...] = SEEDS, surrogate: str = "boosted") -> None:
     """`max_drop=0.005` and `max_error_growth=0.02`, with a forest of 100 trees."""
     for names, digits, more in ((CLASSES, 4, ["log loss", "the forest's"]), (NUMBERS, 1, [])):
-        means = {name: mean_over(seeds, name, partial(on_a_table, data, name)) for name in names}
+        means = {
+            name: mean_over(
+                seeds, f"{name}-{surrogate}", partial(on_a_table, data, name, surrogate)
+            )
+            for name in names
+        }
         print_table(
             ["table", "routed", "with routing", "the forest", DIRECT, *more],
             [[n, f"{m[0]:.3f}", *(f"{x:.{digits}f}" for x in m[1:])] for n, m in means.items()],
