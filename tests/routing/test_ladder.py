@@ -209,3 +209,54 @@ def test_new_parameters_do_not_change_what_was_certified():
     assert (ladder.set_params(tolerance=1).is_safe(X, quality) == before).all()
     with pytest.raises(ValueError, match="not fitted"):
         ladder.set_params(models=["large", "medium"]).choose(X)
+
+
+def two_cheap_models(right_a, right_b=0.99, n_rows=4000):
+    rng = np.random.default_rng(0)
+    X = pl.DataFrame({"x": rng.random(n_rows), "group": np.tile(["u", "v"], n_rows // 2)})
+    chances = {"a": right_a, "b": right_b, "ref": 1}
+    return X, {model: rng.random(n_rows) < chance for model, chance in chances.items()}
+
+
+HEAVY = np.random.default_rng(1).random(4000) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("right_a", "settings", "fitting", "cost", "most"),
+    [
+        (np.where(HEAVY, 0.6, 1), {}, {"sample_weight": 1 + 2 * HEAVY}, (1, 3, 20), 3.1),
+        (np.tile([1, 0.86], 2000), {"certify_by": "group"}, {}, (1, 3, 20), 3.1),
+        (0.93, {"alpha": [0.03, 0.12, 0.15, 0.2]}, {}, (1, 10, 20), 10.1),
+        (0.97, {}, {}, (1, 3, 1000), 2.1),
+    ],
+    ids=["weights", "groups", "levels", "dear reference"],
+)
+def test_the_rule_is_tuned_for_what_will_be_certified(right_a, settings, fitting, cost, most):
+    X, quality = two_cheap_models(right_a)
+    ladder = gw.Ladder(list(quality), **settings)
+    ladder.fit(X, quality, dict(zip(quality, cost, strict=True)), **fitting)
+    assert ladder.spending(X).mean() < most
+
+
+def test_a_second_confidence_does_not_make_it_dearer():
+    sure = np.random.default_rng(1).random((2, 4000))
+    X, quality = two_cheap_models(
+        np.where(sure[0] > 0.4, 0.99, 0.3), np.where(sure[1] > 0.25, 0.99, 0.6)
+    )
+    X, cost = X.with_columns(ca=sure[0], cb=sure[1]), {"a": 1, "b": 3, "ref": 20}
+    one, both = (
+        gw.Ladder(list(cost), confidence=confidence).fit(X.drop(unread), quality, cost).spending(X)
+        for confidence, unread in [({"a": "ca"}, ["cb"]), ({"a": "ca", "b": "cb"}, [])]
+    )
+    assert both.mean() < 1.1 * one.mean()
+    with pytest.raises(ValueError, match="its own column"):
+        gw.Ladder(list(cost), confidence={"a": "ca", "b": "ca"}).fit(X, quality, cost)
+
+
+def test_a_confidence_that_is_never_read_need_not_be_given():
+    prompts, quality, *_ = specialists(1500)
+    X = pl.DataFrame({"sure": np.random.default_rng(0).random(1500), "prompt": prompts})
+    ladder = gw.Ladder(list(PRICES), max_drop=0.05, confidence={"weak": "sure"})
+    ladder.fit(X, quality, PRICES | {"weak": 30})
+    assert [rung.confidence for rung in ladder.rungs_] == [None] * len(ladder.rungs_)
+    assert ladder.choose(prompts[:9]).tolist() == ladder.choose(X[:9]).tolist()

@@ -18,7 +18,7 @@ from gatewise.core.logged import (
     with_degradation,
 )
 from gatewise.core.outcomes import of_model
-from gatewise.core.promises import Levels, make_options
+from gatewise.core.promises import Levels
 from gatewise.core.task import Task, refuse_vacuous
 from gatewise.routing.base import BaseRouter, Trained, Training
 from gatewise.runtime.features import frames
@@ -33,7 +33,11 @@ from gatewise.training.splitting import Data, SampleReader
 
 
 class Rung(NamedTuple):
-    """A cheap model, its gate, the score at which it keeps a row, and its column of confidence."""
+    """A cheap model that may answer. It has a `confidence` column if it is asked before the pick.
+
+    A ladder's models share one `gate`. Only those of release 0.1.0 have one each, and a `stop`: the
+    score at which the model keeps a row.
+    """
 
     model: str
     gate: Predictor
@@ -57,11 +61,9 @@ class LogRouter(BaseRouter):
         stages = {stage.model.name: stage for stage in policy.stages}
         rungs = []
         for name in policy.used_names[:-1]:
-            stage, model = (
-                stages.get(name, policy.stages[0]),
-                policy.models[policy.names.index(name)],
-            )
-            rungs.append(Rung(name, stage.gate, stage.stop, model.confidence))
+            stage, position = stages.get(name, policy.stages[0]), policy.names.index(name)
+            confidence = policy.models[position].confidence if position in policy.asked else None
+            rungs.append(Rung(name, stage.gate, stage.stop, confidence))
         return rungs
 
     def choose(self, X: Any) -> Array:
@@ -130,6 +132,10 @@ class LogRouter(BaseRouter):
         models = check_models(self.models)
         for model in self.confidence or ():
             check_choice("Each key of confidence", model, models[:-1])
+        if len({*(self.confidence or {}).values()}) < len(self.confidence or ()):
+            raise InputError(
+                f"Each model's confidence needs its own column; got {self.confidence}."
+            )
         reference = None if models == list(PAIR) else models[-1]
         bounds = check_quality_range(self.quality_range)
         return Task(
@@ -152,13 +158,8 @@ class LogRouter(BaseRouter):
             Model(name, None, price, confidence.get(name))
             for name, price in zip(self.models, prices, strict=True)
         )
-        settings = (
-            self.gate,
-            self.embedding,
-            [*make_options(self._levels(), task).values()],
-            self.delta,
-        )
-        stages = LogTraining(models, task, *settings, rng, report).run(sample, n_calibration)
+        trainer = LogTraining(models, task, self.gate, self.embedding, self._request(), rng, report)
+        stages = trainer.run(sample, n_calibration)
         return Trained(models, stages, task)
 
 

@@ -42,9 +42,19 @@ class Choice(msgspec.Struct, frozen=True, eq=False):
         ):
             raise ValueError("The arrays of the choice do not fit together.")
 
+    @property
+    def n_rounds(self) -> int:
+        return len(self.asked) + 1
+
+    def split(self, forecasts: Floats) -> tuple[Floats, Floats]:
+        """Return the risks and the costs. A row has each round's risks, then the log costs."""
+        n_cheap = (forecasts.shape[1] - 1) // (self.n_rounds + 1)
+        risks, log_costs = forecasts[:, : -n_cheap - 1], forecasts[:, -n_cheap - 1 :]
+        return risks.reshape(len(risks), self.n_rounds, n_cheap), np.exp(log_costs.clip(-50, 50))
+
     def check(self, n_models: int, n_columns: int, n_forecasts: int) -> None:
         """Refuse a stored rule that points outside its policy."""
-        fits = n_forecasts == (len(self.asked) + 1) * (n_models - 1) + n_models
+        fits = n_forecasts == self.n_rounds * (n_models - 1) + n_models
         for positions, end in ((self.candidates, n_models - 1), (self.columns, n_columns)):
             fits &= bool(((positions >= 0) & (positions < end)).all())
         if not fits or not len(self.candidates):

@@ -145,12 +145,13 @@ class Policy:
         if not self.certificate.certified:
             return Step(self.names[-1], final=True)
         picks = self.score(rows)
-        for position in self.asked[: np.max(picks.n_asked)]:
+        candidate, n_asked = (np.asarray(each).item() for each in (picks.candidate, picks.n_asked))
+        for position in self.asked[:n_asked]:
             model = self.models[position]
             if model.confidence is not None and model.name not in confidences:
                 return Step(model.name, final=False)
         routed = self._apply_certificate(picks.scores, rows)[1][0]
-        return Step(self.names[np.max(picks.candidate) if routed else -1], final=True)
+        return Step(self.names[candidate if routed else -1], final=True)
 
     def row_with(self, row: records.Record, confidences: Mapping[str, Any]) -> list[Any]:
         """Return a request's values in column order, with None for confidences not yet known."""
@@ -289,7 +290,9 @@ class Policy:
 
     def complete(self, X: Any) -> Any:
         """Add the columns that the schema has and new rows may lack."""
-        return frames.with_zeros(X, self.unused_columns) if self.unused_columns else X
+        if not self.unused_columns:
+            return X
+        return frames.with_zeros(X, self.unused_columns, self.schema.names)
 
     def chunks(self, X: Any) -> Iterable[Rows]:
         """Check X, and encode it a few megabytes at a time."""

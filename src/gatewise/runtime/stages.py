@@ -96,12 +96,8 @@ class Stage:
         if not known.all():
             rows = Rows(rows.schema, rows.matrix.copy(), rows.source)
             rows.matrix[:, choice.columns] = np.where(known, confidences, 0)
-        raw = gate.program.raw(gate.features(rows))
-        n_cheap = (raw.shape[1] - 1) // (len(choice.asked) + 2)
-        risks = raw[:, : -n_cheap - 1].reshape(len(rows), len(choice.asked) + 1, n_cheap)
-        scores, candidate, n_asked = choice.pick(
-            risks, np.exp(raw[:, -n_cheap - 1 :].clip(-50, 50)), known
-        )
+        risks, costs = choice.split(gate.program.raw(gate.features(rows)))
+        scores, candidate, n_asked = choice.pick(risks, costs, known)
         usable = scorable(rows.matrix, gaps)
         return np.where(usable, scores, np.nan), candidate, n_asked * usable
 

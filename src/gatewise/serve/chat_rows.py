@@ -21,11 +21,11 @@ def row_of(
     body: dict[str, Any], policy: Policy, also_route: Collection[ChatKind]
 ) -> ChatRow | None:
     """Return the row that the gate scores, or None for a request unlike those of calibration."""
-    chat, (column,) = read_chat(body), policy.schema.columns
+    chat, column = read_chat(body), policy.schema.columns[policy.schema.text_positions[0]]
     if chat is None:
         return None
     if column.chat is not None:
-        return [body] if column.covers(chat) else None
+        return {column.name: body} if column.covers(chat) else None
     allowed = {*_ALWAYS_ROUTED, *(trait for kind in also_route for trait in _TRAITS[kind])}
     is_plain = chat.traits.keys() <= allowed and chat.prompt.strip()
     return chat.prompt if is_plain and column.covers_length(len(chat.prompt)) else None

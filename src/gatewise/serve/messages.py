@@ -90,14 +90,14 @@ class StepRequest(Struct, forbid_unknown_fields=True):
     """One request's features, and the confidence of each model that has answered, by its name."""
 
     row: dict[str, Cell] | str
-    confidences: dict[str, float | None] = {}
+    confidences: dict[str, Cell] = {}
 
 
 class ChatStepRequest(Struct, forbid_unknown_fields=True):
     """The same for a router that reads chat requests."""
 
     row: ChatRow
-    confidences: dict[str, float | None] = {}
+    confidences: dict[str, Cell] = {}
 
 
 class Ask(Struct):

@@ -51,8 +51,9 @@ class ServedPolicy(ServedFile):
     @property
     def takes_prompts(self) -> bool:
         """Whether the gate reads one text or request alone, to choose between two models."""
-        kinds = [column.kind for column in self.policy.schema.columns]
-        return kinds == ["text"] and len(self.policy.used_names) == 2
+        policy = self.policy
+        kinds = [c.kind for c in policy.schema.columns if c.name in policy.feature_names]
+        return kinds == ["text"] and len(policy.used_names) == 2
 
     def configure(self, settings: Settings) -> None:
         self._store_inputs = settings.store_inputs

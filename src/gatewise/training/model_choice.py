@@ -15,6 +15,7 @@ import numpy as np
 
 from gatewise.core.certification import certified_steps
 from gatewise.core.costs import spending
+from gatewise.core.labels import rows_by_label
 from gatewise.core.outcomes import Outcomes
 from gatewise.core.paths import Path
 from gatewise.core.promises import AnyPromise
@@ -23,12 +24,12 @@ from gatewise.runtime.programs.composite import Stacked
 from gatewise.stats.arrays import Floats, Ints
 from gatewise.training.forecasts import Fitted, Forecaster
 
-MOST_ROWS = 20_000
+MOST_ROWS, MOST_GROUPS = 20_000, 12
 LEAST_GAIN = 0.05  # the best of many estimates looks better than it is, by about this much
 LEAST_USE = 0.005  # a model that saves less than this share is not worth keeping in service
 # In units of the typical risk: what the reference's cost is worth, and by the number of models
 # that may be asked, what each one's confidence is.
-COST_WEIGHTS = np.geomspace(0.05, 50, 13)
+COST_WEIGHTS = np.r_[np.geomspace(0.05, 50, 13), 250, 2000, 50_000]
 BONUSES: dict[int, list[tuple[float, ...]]] = {
     0: [()],
     1: [(np.inf,), (1.0,), (0.3,)],
@@ -61,7 +62,8 @@ class ChoiceSearch:
     """Tries rules on out-of-fold forecasts, as calibration would judge them on its own rows.
 
     `costs` is (rows, models), with a mean of 1 for the reference. `columns` gives the position of
-    each model's confidence, and `options` the promises at each level that will be certified.
+    each model's confidence, and `options` the promises at each level that will be certified. If
+    `outcomes` has groups, each is certified by itself.
     """
 
     forecaster: Forecaster
@@ -85,16 +87,23 @@ class ChoiceSearch:
 
     def _best(self) -> Plan:
         """Ask one more model for its confidence as long as that clearly pays."""
-        best = plan = self._tuned([], [], self.with_trees)
-        for _ in range(min(max(BONUSES), len(self.columns))):
-            asked = plan.choice.asked.tolist()
-            others = [model for model in self.columns if model not in asked]
-            model = min(others, key=lambda m: self._tuned([*asked, m], plan.rounds, False).cost)
-            plan = self._tuned([*asked, model], plan.rounds, self.with_trees)
-            if plan.cost > (1 - LEAST_GAIN) * best.cost:
+        best = self._tuned([], [], self.with_trees)
+        plans = [best]
+        for n_kept in (2, 1)[: len(self.columns)]:  # the order of asking shows only with trees
+            plans = [longer for plan in plans for longer in self._extended(plan, n_kept)]
+            cheapest = min(plans, key=lambda plan: plan.cost)
+            if cheapest.cost >= (1 - LEAST_GAIN) * best.cost:
                 break
-            best = plan
+            best = cheapest
         return best
+
+    def _extended(self, plan: Plan, n_kept: int) -> list[Plan]:
+        """Return the plans that also ask one of the models that look best to a linear forecast."""
+        asked = plan.choice.asked.tolist()
+        longer = [[*asked, model] for model in self.columns if model not in asked]
+        if len(longer) > n_kept:
+            longer.sort(key=lambda models: self._tuned(models, plan.rounds, False).cost)
+        return [self._tuned(models, plan.rounds, self.with_trees) for models in longer[:n_kept]]
 
     def _tuned(self, asked: list[int], earlier: Sequence[Fitted], with_trees: bool) -> Plan:
         """Forecast the last round, and find the best weight and bonuses for it."""
@@ -116,15 +125,22 @@ class ChoiceSearch:
 
     def _cost(self, choice: Choice, risks: Floats) -> float:
         scores, candidate, n_asked = self._pick(choice, risks)
-        path, spent = Path(scores, candidate).resized(self.n_calibration), []
-        for promises in self.options:
-            passing = certified_steps(promises, self.delta / len(self.options), self.outcomes, path)
-            routed = scores >= path.thresholds[passing].min(initial=np.inf)
-            asked = choice.asked if passing.any() else choice.asked[:0]
-            spent.append(
-                spending(np.where(routed, candidate, -1), asked, n_asked, self.costs).mean()
-            )
-        return float(np.mean(spent))
+        routed = np.zeros((len(self.options), len(scores)), bool)
+        delta = self.delta / len(self.options) / len(self._groups)
+        for rows, outcomes in self._groups:
+            n_rows = max(round(self.n_calibration * len(rows) / len(scores)), 1)
+            path = Path(scores[rows], candidate[rows]).resized(n_rows)
+            for taken, promises in zip(routed, self.options, strict=True):
+                passing = certified_steps(promises, delta, outcomes, path)
+                taken[rows] = scores[rows] >= path.thresholds[passing].min(initial=np.inf)
+        spent = np.empty(len(routed))
+        for level, taken in enumerate(routed):
+            answering = np.where(taken, candidate, -1)
+            spent[level] = spending(
+                answering, choice.asked, n_asked * taken.any(), self.costs
+            ).mean()
+        # One rule serves all levels of a list, and must not give one up to gain on the others.
+        return float(spent.mean() + np.mean(spent > 0.9) * (len(spent) - 1))
 
     def _pruned(self, plan: Plan) -> Choice:
         """Leave out the models that save next to nothing, from the least picked."""
@@ -142,6 +158,14 @@ class ChoiceSearch:
         return choice.pick(
             risks, self._forecast_costs, np.ones((len(risks), len(choice.asked)), bool)
         )
+
+    @cached_property
+    def _groups(self) -> list[tuple[Ints, Outcomes]]:
+        """The rows and the outcomes of the largest groups."""
+        groups, members = self.outcomes.groups, [np.arange(len(self.outcomes))]
+        if groups is not None:
+            members = sorted(rows_by_label(groups).values(), key=len)[-MOST_GROUPS:]
+        return [(rows, self.outcomes[rows]) for rows in members]
 
     @cached_property
     def _risks(self) -> Floats:

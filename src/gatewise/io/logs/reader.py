@@ -76,17 +76,17 @@ class LogReader:
     ) -> Requests:
         """Read the outcomes, and further columns as `read_filled` does.
 
-        A table needs only the columns of `models`, which end with the reference. The log's other
+        A log needs only the `models`, which end with the reference. A table's columns for the other
         models are read too if they are there.
         """
         log, prices, asked = self.log, self.log.price_by_model(), {**with_gaps, **filled}
         if log.versus is not None:
             with_gaps = {log.versus: "infer", **with_gaps}
+        models = log.models if models is None else models
         if self.calls is None:
-            models = log.models if models is None else models
             X, quality, cost, summary = self._table(path, {**with_gaps, **filled}, others, models)
         else:
-            X, quality, cost, summary = self._calls(path, filled, with_gaps, self.calls)
+            X, quality, cost, summary = self._calls(path, filled, with_gaps, self.calls, models)
         check_filled(path, X, filled)
         if prices:
             cost = {model: pl.repeat(float(p), len(X), eager=True) for model, p in prices.items()}
@@ -152,15 +152,18 @@ class LogReader:
         filled: Mapping[str, Kind],
         features: Mapping[str, Kind],
         layout: CallLayout,
+        models: Sequence[str],
     ) -> tuple[pl.DataFrame, dict[str, pl.Series], dict[str, pl.Series], Summary]:
         log, confidences = self.log, self.confidence_columns()
         content = {
             name: kind for name, kind in features.items() if name not in confidences.values()
         }
         calls = CallReader(log, layout, self.options).read(path, {**content, **filled})
-        by_model, summary = pair(path, calls, log.models, list(content))
+        by_model, summary = pair(path, calls, models, list(content))
         X = by_model[log.models[-1]]["columns"].struct.unnest()
-        X = X.with_columns(by_model[m]["confidence"].alias(name) for m, name in confidences.items())
+        X = X.with_columns(
+            by_model[m]["confidence"].alias(confidences[m]) for m in models if m in confidences
+        )
         summary.failed = {m: n for m, each in by_model.items() if (n := int(each["failed"].sum()))}
         costs = {}
         if not log.prices:

@@ -121,10 +121,17 @@ def positions_by_name(names: Sequence[str]) -> dict[str, int]:
     return {name.replace(" ", "_"): index for name, index in exact.items()} | exact
 
 
-def with_zeros(X: Any, names: Collection[str]) -> Table:
-    """Add a column of zeros for each of the `names` that a frame lacks."""
+def with_zeros(X: Any, names: Collection[str], order: Sequence[str]) -> Table:
+    """Add a column of zeros for each of the `names` that a table lacks.
+
+    `order` names the columns of a whole array.
+    """
     table = as_table(X)
     present = column_names(table)
+    if present is None and table.shape[1] == len(order) - len(names):
+        whole = np.zeros((len(table), len(order)), table.dtype)
+        whole[:, [name not in names for name in order]] = table
+        return whole
     lacking = [] if present is None else [name for name in names if name not in present]
     if not lacking:
         return table
