@@ -55,7 +55,7 @@ def on_a_table(data: Path, name: str, surrogate: str, seed: int) -> list[float]:
 @app.command
 def tables(data: Path, seeds: tuple[int, ...] = SEEDS, surrogate: str = "boosted") -> None:
     """`max_drop=0.005` and `max_error_growth=0.02`, with a forest of 100 trees."""
-    for names, digits, more in ((CLASSES, 4, ["log loss", "the forest's"]), (NUMBERS, 1, [])):
+    for names, form, more in ((CLASSES, ".4f", ["log loss", "the forest's"]), (NUMBERS, ".5g", [])):
         means = {
             name: mean_over(
                 seeds, f"{name}-{surrogate}", partial(on_a_table, data, name, surrogate)
@@ -64,7 +64,7 @@ def tables(data: Path, seeds: tuple[int, ...] = SEEDS, surrogate: str = "boosted
         }
         print_table(
             ["table", "routed", "with routing", "the forest", DIRECT, *more],
-            [[n, f"{m[0]:.3f}", *(f"{x:.{digits}f}" for x in m[1:])] for n, m in means.items()],
+            [[n, f"{m[0]:.3f}", *(f"{x:{form}}" for x in m[1:])] for n, m in means.items()],
         )
 
 

@@ -47,7 +47,7 @@ def test_names_that_xgboost_garbles_come_from_the_example(run):
     X, y = flats(900)
     model = xgb.XGBClassifier(n_estimators=9, n_jobs=1, enable_categorical=True).fit(X, y == "dear")
     model.save_model("model.ubj")
-    write("new.csv", X)
+    write("new.csv", X.rename(columns=str.upper))
     assert "--example" in run("compile model.ubj -o m.gw", status=2)
     run("compile model.ubj --example new.csv -o m.gw")
     run("predict m.gw new.csv --probabilities -o out.csv")

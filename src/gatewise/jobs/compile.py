@@ -7,7 +7,9 @@ from gatewise.core.errors import InputError
 from gatewise.io import gwfile
 from gatewise.io.tables import Kind, TableOptions, read_table
 from gatewise.runtime.compiled_model import CompiledModel
+from gatewise.runtime.external import feature_names
 from gatewise.training.importing.compiling import compile
+from gatewise.training.importing.native import read_native
 
 
 def compile_file(
@@ -34,4 +36,7 @@ def compile_file(
     if features:
         rows = read_table(example, dict.fromkeys(features, "infer"), others="skip", options=options)
         return compile(path, rows.select(dict.fromkeys(features).keys()))
-    return compile(path, read_table(example, left_out, options=options).drop(list(left_out)))
+    model = read_native(path)
+    named: dict[str, Kind] = dict.fromkeys(feature_names(model), "infer")
+    rows = read_table(example, left_out, optional=named, options=options)
+    return compile(model, rows.drop(list(left_out)))
