@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBRegressor
 
 import gatewise as gw
-from benchmarks.routing_lcbench import remember_answers
+from benchmarks.routing_lcbench import remembering
 from gatewise.core.recalibration import are_probabilities, reliability
 from gatewise.evaluate import baselines
 from gatewise.training.surrogates import CART_DEPTHS
@@ -55,23 +55,23 @@ def train_models(X: np.ndarray, y: np.ndarray, reference_name: str, seed: int) -
     cases = [("paper", tolerance) for tolerance in TOLERANCES]
     cases += [("default", tolerance) for tolerance in PRACTICAL if reference_name == "forest"]
 
-    reference, runs = REFERENCES[reference_name], []
-    for recipe, tolerance in cases:
+    def fitted(reference, recipe: str, tolerance: float) -> gw.RoutedRegressor:
         model = gw.RoutedRegressor(reference, tolerance=tolerance, **recipes[recipe])
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.fit(X[train], y[train], X_cal=X[cal], y_cal=y[cal])
-        if not runs:  # train and compile the reference once
-            reference = model.reference_
-            remember_answers(reference)
-        runs.append(
+            return model.fit(X[train], y[train], X_cal=X[cal], y_cal=y[cal])
+
+    reference = fitted(REFERENCES[reference_name], *cases[0]).reference_  # trained only once
+    with remembering(reference):
+        models = {case: fitted(reference, *case) for case in cases}
+        return [
             {
                 "recipe": recipe,
                 "tolerance": tolerance,
                 "scores": model.score_samples(X).tolist(),
                 "degradation": model.degradation(X, y).tolist(),
             }
-        )
-    return runs
+            for (recipe, tolerance), model in models.items()
+        ]
 
 
 def judge(X: np.ndarray, run: dict, seed: int) -> Iterator[dict]:
