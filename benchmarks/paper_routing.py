@@ -28,7 +28,7 @@ METHODS = {
     "Ridge": {"recipe": "paper", "rule": "ridge"},
     "naive": {"recipe": "paper", "rule": "naive"},
     "exact scan": {"recipe": "paper", "rule": "certified"},
-    "default": {"recipe": "default", "rule": "certified"},
+    "distilled": {"recipe": "distilled", "rule": "certified"},
 }
 
 
@@ -73,12 +73,25 @@ def print_tables(results: Results) -> None:
     gate = ["safe_share", "auc", "ece", "safe_in_training", "hindsight"]
     table(
         "Table 1. At α = 0.2: the gate, then each method's routed share (violation rate)",
-        ["τ", "π", "AUC", "ECE", "training π", "hindsight", *METHODS, "default π", "default AUC"],
+        [
+            "τ",
+            "π",
+            "AUC",
+            "ECE",
+            "training π",
+            "hindsight",
+            *METHODS,
+            "distilled π",
+            "distilled AUC",
+        ],
         [
             [tolerance]
             + [number(results.mean(column, tolerance=tolerance)) for column in gate]
             + [share_and_rate(method, tolerance=tolerance) for method in METHODS]
-            + [number(results.mean(column, "default", tolerance=tolerance)) for column in gate[:2]]
+            + [
+                number(results.mean(column, "distilled", tolerance=tolerance))
+                for column in gate[:2]
+            ]
             for tolerance in TOLERANCES
         ],
     )
@@ -91,11 +104,11 @@ def print_tables(results: Results) -> None:
     for tolerance, recalibration in product(PRACTICAL, recalibrations):
         where = {"tolerance": tolerance, "recalibration": recalibration}
         means = results.rows(**where).select("ece", "routed", "violation").fill_null(0).mean()
-        ours = (results.mean(column, "default", **where) for column in ("ece", "routed"))
+        ours = (results.mean(column, "distilled", **where) for column in ("ece", "routed"))
         rows.append([tolerance, recalibration, *map(number, [*means.row(0), *ours])])
     table(
         "Table 3. Recalibration at α = 0.2; a set that routes nothing has a violation rate of 0",
-        ["τ", "recalibration", "ECE", "routed", "violation", "default's ECE", "default's routed"],
+        ["τ", "recalibration", "ECE", "routed", "violation", "distilled ECE", "distilled routed"],
         rows,
     )
     table(
@@ -107,7 +120,7 @@ def print_tables(results: Results) -> None:
                 fraction(*results.over_alpha(method, a, recalibration=each))
                 for a in (0.1, 0.2, 0.3)
             ]
-            for method, each in product(("Eq. 1", "default"), recalibrations)
+            for method, each in product(("Eq. 1", "distilled"), recalibrations)
         ],
     )
     levels = (0.1, 0.2, 0.3, 0.5)

@@ -51,9 +51,9 @@ def train_models(X: np.ndarray, y: np.ndarray, reference_name: str, seed: int) -
         ),
         key=lambda tree: np.abs(tree.predict(X[validation]) - y[validation]).mean(),
     )
-    recipes = {"paper": {"surrogate": tree, "gate": "platt"}, "default": {"surrogate": "boosted"}}
+    recipes = {"paper": {"surrogate": tree, "gate": "platt"}, "distilled": {"surrogate": "boosted"}}
     cases = [("paper", tolerance) for tolerance in TOLERANCES]
-    cases += [("default", tolerance) for tolerance in PRACTICAL if reference_name == "forest"]
+    cases += [("distilled", tolerance) for tolerance in PRACTICAL if reference_name == "forest"]
 
     def fitted(reference, recipe: str, tolerance: float) -> gw.RoutedRegressor:
         model = gw.RoutedRegressor(reference, tolerance=tolerance, **recipes[recipe])
