@@ -31,6 +31,5 @@ large = trained(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(1152, 10
 model = gw.RoutedClassifier(large, surrogate=small, max_drop=0.02)
 model.fit(X[train], y[train], X_cal=X[held_out], y_cal=y[held_out])
 print(model.certificate_)
-print(
-    f"New images: {model.route(X[new]).mean():.1%} routed, {model.score(X[new], y[new]):.1%} right."
-)
+right = model.score(X[new], y[new].numpy())
+print(f"New images: {model.route(X[new]).mean():.1%} routed, {right:.1%} right.")
