@@ -13,7 +13,7 @@ def test_sets_after_a_routed_classifier_cover_each_route(reloaded):
     y = np.array(["red", "green", "blue"])[y]
     train, held, test = np.split(np.arange(len(y)), [2000, 12_000])
     reference = RandomForestClassifier(20, random_state=0)
-    model = gw.RoutedClassifier(reference, alpha=0.02).fit(X[train], y[train])
+    model = gw.RoutedClassifier(reference, alpha=0.02, surrogate="boosted").fit(X[train], y[train])
     sets = gw.ConformalSets(classes=model.classes_)
     sets.fit(model.predict_proba(X[held]), y[held], by=model.route(X[held]))
 
