@@ -277,15 +277,12 @@ class Distillation:
         if self.errors is not None:
             examples = replace(examples, weights=self.errors.weights(examples.rows.matrix))
         compared = labelled.unseen if len(labelled.unseen) else labelled.real
-        for each in surrogates.distil(
+        sizes = surrogates.distil(
             self.surrogate, examples, self.task, self.seed, most_steps, corpus
-        ):
-            has_proba = "proba" in compared.extras
-            yield (
-                match_reference(each, classes, compared)
-                if has_proba and classes is not None
-                else each
-            )
+        )
+        if "proba" in compared.extras and classes is not None:
+            sizes = (match_reference(each, classes, compared) for each in sizes)
+        yield from sizes
 
     def _is_enough(self, surrogate: Predictor, unseen: Sample) -> bool:
         """More trees would only cost time if nearly every row of every class is safe."""
