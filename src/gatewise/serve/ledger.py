@@ -1,22 +1,15 @@
 """The SQLite file that holds every decision and all feedback, and checkpoints of the state."""
 
-import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from heapq import merge
-from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from gatewise.core.errors import FileFormatError, InputError
-from gatewise.io.atomic import check_destination
+from gatewise.serve.database import Database
 
-SCHEMA_VERSION = 2
-_APPLICATION_ID = int.from_bytes(b"gwlg")
 _ROWS_A_STATEMENT = 32
 
-_SCHEMA = f"""
-BEGIN;
+_SCHEMA = """
 CREATE TABLE models (
     id INTEGER PRIMARY KEY,
     checksum TEXT NOT NULL UNIQUE,
@@ -46,13 +39,7 @@ CREATE TABLE feedback (
     counted INTEGER NOT NULL
 );
 CREATE INDEX feedback_by_decision ON feedback (decision);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {SCHEMA_VERSION};
-COMMIT;
 """
-
-# What brings a ledger of each older version to the next.
-_MIGRATIONS = {1: "ALTER TABLE decisions ADD COLUMN answered_by TEXT"}
 
 
 class Stamp(NamedTuple):
@@ -102,45 +89,15 @@ class Note(NamedTuple):
     time: float
 
 
-class Ledger:
-    """One server writes to a ledger, and any number of processes may read it meanwhile."""
+class Ledger(Database):
+    """The decisions of `gatewise serve`, their feedback, and the state of each served file."""
 
-    def __init__(self, path: Path, *, write: bool) -> None:
-        self.path, self._durable = path, False
-        self._lock: sqlite3.Connection | None = None
-        if write:
-            check_destination(path)
-        elif not path.is_file():
-            raise FileNotFoundError(f"There is no ledger {path}. Name the server's with `ledger`.")
-        if not path.exists():
-            path.touch(mode=0o600)
-        self._db = sqlite3.connect(
-            path, isolation_level=None, check_same_thread=False, cached_statements=256
-        )
-        try:
-            self._open(write)
-        except (sqlite3.Error, ValueError) as error:
-            self.close()
-            raise FileFormatError(f"The ledger {path} cannot be used: {error}.") from error
-
-    def close(self) -> None:
-        self._db.close()
-        if self._lock is not None:
-            self._lock.close()
-
-    @contextmanager
-    def transaction(self, *, durable: bool = False) -> Iterator[None]:
-        """A commit outlives the process; a `durable` one also outlives a power cut."""
-        if durable != self._durable:
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._durable = durable
-        with self._db:
-            self._db.execute("BEGIN")
-            yield
-
-    def touch(self) -> None:
-        """Make the transaction write something, to learn whether it can."""
-        self._db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+    APPLICATION_ID = int.from_bytes(b"gwlg")
+    VERSION = 2
+    SCHEMA = _SCHEMA
+    MIGRATIONS: ClassVar[Mapping[int, str]] = {
+        1: "ALTER TABLE decisions ADD COLUMN answered_by TEXT"
+    }
 
     def last_decision(self) -> int:
         """Return the highest number that was ever given out."""
@@ -240,38 +197,6 @@ class Ledger:
         """Delete the decisions with lower numbers, and their feedback."""
         self._db.execute("DELETE FROM feedback WHERE decision < ?", [below])
         self._db.execute("DELETE FROM decisions WHERE number < ?", [below])
-
-    def _open(self, write: bool) -> None:
-        def pragma(statement: str) -> int:
-            return int(self._db.execute(f"PRAGMA {statement}").fetchone()[0])
-
-        is_new = write and not self._db.execute("SELECT 1 FROM sqlite_master").fetchall()
-        if not is_new and (
-            pragma("application_id") != _APPLICATION_ID or pragma("user_version") < 1
-        ):
-            raise InputError("it is not a gatewise ledger")
-        if (version := pragma("user_version")) > SCHEMA_VERSION:
-            raise InputError(f"its version is {version}, which needs a newer gatewise")
-        if not write:
-            return
-        # SQLite's own lock, on a second file, works on every system and dies with the process.
-        lock_path = f"{self.path.resolve()}-lock"
-        self._lock = sqlite3.connect(lock_path, timeout=0, check_same_thread=False)
-        try:
-            self._lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise
-            raise InputError("another server is using it. Give each its own `ledger`") from None
-        self._db.executescript(
-            """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;
-               PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432"""
-        )
-        if is_new:
-            self._db.executescript(_SCHEMA)
-        for old in range(pragma("user_version"), SCHEMA_VERSION):
-            script = f"BEGIN; {_MIGRATIONS[old]}; PRAGMA user_version = {old + 1}; COMMIT"
-            self._db.executescript(script)
 
 
 @cache

@@ -16,6 +16,10 @@ def recalibrated(model: Path, ledger_path: Path) -> Policy:
     served = WatchedFile(model).load()
     if not isinstance(served, ServedPolicy):
         raise InputError(f"{model} holds prediction sets. Only a router is recalibrated.")
+    if not ledger_path.is_file():
+        raise FileNotFoundError(
+            f"There is no ledger {ledger_path}. Name the server's with `ledger`."
+        )
     try:
         with closing(Ledger(ledger_path, write=False)) as ledger, ledger.transaction():
             served.model = ledger.find_model(served.checksum) or 0
