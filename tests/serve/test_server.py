@@ -210,6 +210,9 @@ def test_a_token_guards_all_but_health(serve):
         assert server.http.get(path, headers={"authorization": "Bearer s3cre"}).status_code == 401
         assert server.http.get(path, headers={"authorization": "Bearer s3cret"}).status_code == 200
         assert server.http.get(path, auth=("", "s3cret")).status_code == 200
+    for header in ("x-api-key", "api-key"):
+        assert server.http.get("/", headers={header: "s3cret"}).status_code == 200
+        assert server.http.get("/", headers={header: "s3cre"}).status_code == 401
     assert "s3cret" not in server.log.read_text()
 
 

@@ -8,7 +8,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gatewise.serve.messages import failure
-from gatewise.serve.settings import Settings, is_loopback
+from gatewise.serve.settings import is_loopback
+
+# Where the clients of Anthropic and Azure put their key.
+_KEY_HEADERS = (b"x-api-key", b"api-key")
 
 
 class AuthMiddleware:
@@ -18,8 +21,8 @@ class AuthMiddleware:
     upstreams' keys. Hence the checks of Host and Origin.
     """
 
-    def __init__(self, app: Any, settings: Settings) -> None:
-        self._app, self._token, self._max_body = app, settings.token.encode(), settings.max_body
+    def __init__(self, app: Any, token: str, max_body: int) -> None:
+        self._app, self._token, self._max_body = app, token.encode(), max_body
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         refusal = self._refusal(scope) if scope["type"] == "http" else None
@@ -39,7 +42,7 @@ class AuthMiddleware:
         if not self._token:
             if not _names_loopback(host):
                 return 403, "Without GATEWISE_TOKEN, the server answers only as localhost."
-        elif scope["path"] != "/health" and not self._admits(headers.get(b"authorization", b"")):
+        elif scope["path"] != "/health" and not self._admits(headers):
             return 401, "Send the server's token in the header Authorization: Bearer TOKEN."
         if b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host:
             return 403, "Pages of other sites may not call this server."
@@ -47,18 +50,25 @@ class AuthMiddleware:
             return 413, too_large(self._max_body)
         return None
 
-    def _admits(self, authorization: bytes) -> bool:
-        scheme, _, secret = authorization.partition(b" ")
-        if scheme.lower() == b"basic":
-            try:
-                return compare_digest(base64.b64decode(secret).partition(b":")[2], self._token)
-            except binascii.Error:
-                return False
-        return scheme.lower() == b"bearer" and compare_digest(secret.strip(), self._token)
+    def _admits(self, headers: dict[bytes, bytes]) -> bool:
+        offered = [headers.get(name, b"").strip() for name in _KEY_HEADERS]
+        offered.append(_secret_in(headers.get(b"authorization", b"")))
+        return any(compare_digest(secret, self._token) for secret in offered)
 
 
 def too_large(max_body: int) -> str:
     return f"The body must be at most {max_body:,} bytes. Send less, or raise the server's limit."
+
+
+def _secret_in(authorization: bytes) -> bytes:
+    """Return the bearer token or the password, or nothing."""
+    scheme, _, secret = authorization.partition(b" ")
+    if scheme.lower() == b"basic":
+        try:
+            return base64.b64decode(secret).partition(b":")[2]
+        except binascii.Error:
+            return b""
+    return secret.strip() if scheme.lower() == b"bearer" else b""
 
 
 @lru_cache(maxsize=16)

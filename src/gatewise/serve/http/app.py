@@ -89,7 +89,7 @@ def make_app(service: Service) -> AuthMiddleware:
         ),
     )
     describe_bodies(app)
-    return AuthMiddleware(app, settings)
+    return AuthMiddleware(app, settings.token, settings.max_body)
 
 
 def _deciding(service: Service) -> list[Any]:
