@@ -1,0 +1,1 @@
+"""LLM traffic: protocols, upstreams, routes that certify themselves, and what they save."""
