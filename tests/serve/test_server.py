@@ -213,7 +213,17 @@ def test_a_token_guards_all_but_health(serve):
     for header in ("x-api-key", "api-key"):
         assert server.http.get("/", headers={header: "s3cret"}).status_code == 200
         assert server.http.get("/", headers={header: "s3cre"}).status_code == 401
+    assert "Evidence for an alarm" in server.http.get("/", auth=("", "s3cret")).text
     assert "s3cret" not in server.log.read_text()
+
+
+def test_half_a_body_is_no_fault_of_the_server(serve):
+    server = serve("router.gw")
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port), 10) as connection:
+        connection.sendall(b"POST /v1/route HTTP/1.1\r\nHost: localhost\r\n")
+        connection.sendall(b"Content-Length: 9\r\n\r\n{")
+    server.wait_for(lambda: "errors_total{" in server.http.get("/metrics").text)
+    assert 'errors_total{status="408"} 1' in server.http.get("/metrics").text
 
 
 def test_other_sites_and_large_bodies_are_turned_away(serve):

@@ -167,7 +167,7 @@ def _reporting(service: Service, maintenance: Maintenance) -> list[Any]:
     async def health() -> Health:
         """Give 200 while the ledger can be written. An alarm is no fault of the server's."""
         if service.ledger_problem:
-            raise HttpError(503, "The ledger cannot be written.")
+            raise HttpError(503, service.ledger_problem)
         return Health("ok")
 
     @get("/metrics", media_type="text/plain; version=0.0.4")
@@ -190,6 +190,8 @@ def _error_response(service: Service, _: AnyRequest, error: Exception) -> Respon
     headers = {}
     if isinstance(error, HttpError):
         status, message = error.status, str(error)
+    elif isinstance(error, HTTPException) and "client disconnected" in error.detail:
+        status, message = 408, "The body did not arrive."  # Litestar would count it as a 500
     elif isinstance(error, HTTPException):
         status, headers = error.status_code, error.headers or {}
         message = too_large(service.settings.max_body) if status == 413 else error.detail

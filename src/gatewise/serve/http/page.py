@@ -46,7 +46,7 @@ def _router(status: RouterStatus) -> list[str]:
         figures["Quality lost a row, by the audits"] = f"{status.mean_degradation:.3g}"
     if status.alarm is None:
         verdict = _text("No alarm.", "good")
-        figures["GateData for an alarm"] = f"{status.evidence:,.0f} of {status.patience:,.0f}"
+        figures["Evidence for an alarm"] = f"{status.evidence:,.0f} of {status.patience:,.0f}"
     else:
         when = datetime.fromtimestamp(status.alarm.time, UTC)
         where = "" if status.alarm.group is None else f", in group {status.alarm.group!r}"

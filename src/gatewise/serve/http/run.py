@@ -10,8 +10,13 @@ from typing import Any
 import uvicorn
 
 from gatewise.serve.http.app import make_app
+from gatewise.serve.http.open_files import raise_open_file_limit
+from gatewise.serve.http.stalls import KEEP_ALIVE, TimedProtocol
 from gatewise.serve.service import Service, log
 from gatewise.serve.settings import Settings
+
+# The seconds for which a client may take nothing of a response that is waiting for it.
+SEND_TIMEOUT = 300
 
 
 def run(settings: Settings) -> None:
@@ -37,19 +42,23 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         raise OSError(f"Cannot listen on {host}, port {port}: {error.strerror}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # only on Linux
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * SEND_TIMEOUT)
     return listener
 
 
 def run_on(listener: socket.socket, app: Any) -> None:
     """Run an ASGI application. On SIGTERM or Ctrl-C, requests under way get 30 s to finish."""
+    raise_open_file_limit()
     config = uvicorn.Config(
         app,
+        http=TimedProtocol,
         log_config=None,
         access_log=False,
         proxy_headers=False,
         server_header=False,
         ws="none",
-        timeout_keep_alive=75,
+        timeout_keep_alive=KEEP_ALIVE,
         timeout_graceful_shutdown=30,
     )
     gc.freeze()  # a full collection would otherwise walk every imported module, mid-request
