@@ -18,7 +18,8 @@ from gatewise.cli import app, main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-NEEDS_A_SERVER = ("serve", "recalibrate")  # these are only parsed; tests/serve runs them
+# These are only parsed; tests/serve runs them.
+NEEDS_A_SERVER = ("serve", "recalibrate", "backup")
 
 
 def write_tables():

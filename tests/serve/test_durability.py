@@ -118,6 +118,35 @@ def test_a_file_that_cannot_grow_gives_an_error_and_no_receipt(serve):
     assert server.status()["router"]["violations"] == 1
 
 
+def test_a_moved_or_locked_ledger_gives_503_until_that_ends(serve):
+    server = serve("router.gw", "--audit-rate", 1)
+    item = {"id": server.post("route", {"row": [0.9, 0]})["id"], "safe": False}
+    moved = server.ledger.rename(server.ledger.with_suffix(".moved"))
+    server.wait_for(lambda: "Move it back" in server.http.get("/health").text)
+    assert server.http.post("/v1/feedback", json=item).status_code == 503
+    with closing(sqlite3.connect(moved.rename(server.ledger))) as other:
+        other.execute("BEGIN IMMEDIATE")
+        server.wait_for(lambda: "locked" in server.http.post("/v1/feedback", json=item).text)
+        assert server.status()["router"]["labels"] == 0
+    server.wait_for(lambda: server.http.get("/health").status_code == 200)
+    assert server.post("feedback", item)["status"] == "counted"
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="It needs Linux's prlimit.")
+def test_a_swap_that_met_too_many_open_files_is_tried_again(serve, files):
+    server = serve("router.gw")
+    old = server.post("route", {"row": [0.9, 0]})["certificate"]
+    limits = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    (files / "other.gw").replace(server.model)
+    server.wait_for(lambda: "Too many open files" in server.http.post("/v1/reload").text)
+    server.wait_for(lambda: not Path(f"{server.ledger}-wal").stat().st_size)
+    assert server.post("route", {"row": [0.9, 0]})["certificate"] == old
+    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, limits)
+    server.wait_for(lambda: server.status()["files"][0]["certificate"] != old)
+    assert server.log.read_text().count("Too many open files") == 1
+
+
 def open_service(files, **options):
     served = files / "router.gw", files / "online.gw"
     options = {"monitor": MonitorSettings(audit_rate=1.0), "review_budget": 0.5} | options
@@ -187,6 +216,22 @@ def test_retention_deletes_rows_but_not_the_alarm(files, limit, left):
         assert service.route([[0.9, 0.0]])[0].id.endswith("-601")
 
 
+def test_retention_in_bytes_deletes_the_oldest_and_no_more(tmp_path):
+    rng = np.random.default_rng(4)
+    proba = rng.dirichlet([1] * 1000, 100)
+    gw.save(gw.ConformalSets().fit(proba, proba.argmax(axis=1)), tmp_path / "sets.gw")
+    settings = Settings((tmp_path / "sets.gw",), tmp_path / "sets.ledger", keep_bytes=1_000_000)
+    with closing(Service(settings)) as service:
+        made = service.sets(proba.tolist()) + service.sets(proba.tolist())
+        assert service.ledger.size() > 4_000_000
+        while list(service.prune()):
+            pass
+        assert 900_000 < service.ledger.size() < 1_050_000
+        assert service.feedback([Feedback(made[-1].id, label=0)])[0].status == "counted"
+        with pytest.raises(HttpError, match="no longer"):
+            service.feedback([Feedback(made[0].id, label=0)])
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
@@ -214,6 +259,19 @@ def test_the_golden_ledger_opens_and_recalibrates(tmp_path):
     assert status.router.alarm
     assert (status.router.rows, status.router.recalibration_labels) == (80, 60)
     assert (status.sets.rows, status.sets.reviews) == (20, 6)
+
+
+def test_the_golden_ledger_of_version_2_opens_whole(tmp_path):
+    files = GOLDEN.with_name("v2") / "served_ladder.gw", GOLDEN / "served_sets.gw"
+    ledger = shutil.copy(GOLDEN.with_name("v2") / "served.ledger", tmp_path / "served.ledger")
+    with closing(Service(Settings(files, ledger, MonitorSettings(audit_rate=1.0)))) as service:
+        router, sets = service.status().router, service.status().sets
+        assert router.alarm
+        assert (router.rows, router.violations, router.recalibration_labels) == (60, 24, 8)
+        assert (sets.rows, sets.labels, sets.waiting) == (5, 1, 4)
+        entry = service.ledger.decision(60)
+        assert (entry.input, entry.answered_by) == ("[0.95]", "large")
+        assert service.feedback([Feedback("20ffd940ec-60", quality=(0, 1))])[0].status == "counted"
 
 
 def test_a_migrated_ledger_keeps_its_alarm_its_audits_and_its_spent_delta(tmp_path):

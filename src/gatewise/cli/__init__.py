@@ -32,6 +32,7 @@ _COMMANDS = {
     "inspect": "Show what a .gw file holds.",
     "serve": "Serve a .gw file over HTTP, and keep watch on its guarantee.",
     "recalibrate": "Certify a served router again, on the rows audited since its alarm.",
+    "backup": "Copy a ledger into one file, also while its server runs.",
 }
 for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
     app.command(f"gatewise.cli.{_name}:{_name}", name=_name, help=_summary, sort_key=_order)

@@ -14,7 +14,7 @@ from gatewise.monitor.detector import PATIENCE
 from gatewise.monitor.supervisor import AUDIT_RATE, MAX_WAIT, MonitorSettings
 from gatewise.serve.settings import ChatKind, ChatSettings, Endpoint, Settings, Side, default_ledger
 
-_EXTRA = ("litestar", "uvicorn", "httpx", "prometheus_client")
+_EXTRA = ("litestar", "uvicorn", "httptools", "httpx", "prometheus_client")
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,7 @@ def serve(
     ledger: Annotated[Path | None, Parameter(group=_LEDGER)] = None,
     keep_days: Annotated[float, Parameter(group=_LEDGER)] = Settings.keep_days,
     keep_rows: Annotated[int, Parameter(group=_LEDGER)] = Settings.keep_rows,
+    keep_bytes: Annotated[int, Parameter(group=_LEDGER)] = Settings.keep_bytes,
     store_inputs: Annotated[bool, Parameter(negative="", group=_LEDGER)] = False,
     chat: Annotated[ChatOptions | None, flag_group("Chat proxy", 0.3)] = None,
 ) -> None:
@@ -99,6 +100,7 @@ def serve(
         ledger: The SQLite file for the state; MODEL with the ending .ledger if left out.
         keep_days: How long the ledger keeps a decision.
         keep_rows: How many decisions it keeps at most.
+        keep_bytes: How many bytes they may take. Beyond that, the oldest are deleted.
         store_inputs: Also keep each row or prompt in the ledger.
     """
     if not all(map(find_spec, _EXTRA)):
@@ -118,6 +120,7 @@ def serve(
         store_inputs=store_inputs,
         keep_days=keep_days,
         keep_rows=keep_rows,
+        keep_bytes=keep_bytes,
         host=host,
         port=port,
         max_body=max_body,

@@ -8,6 +8,8 @@ from typing import ClassVar, NamedTuple
 from gatewise.serve.database import Database
 
 _ROWS_A_STATEMENT = 32
+# Deleting more than this in one transaction would keep requests waiting.
+_BYTES_A_DELETION = 4_000_000
 
 _SCHEMA = """
 CREATE TABLE models (
@@ -178,20 +180,42 @@ class Ledger(Database):
         row = self._db.execute("SELECT time FROM decisions ORDER BY number DESC").fetchone()
         return None if row is None else float(row[0])
 
-    def overdue(self, oldest: float, newest: float, keep_rows: int) -> range:
-        """Return the numbers of the decisions that are past the retention limit.
+    def overdue(self, oldest: float, newest: float, keep_rows: int) -> int:
+        """Return the number below which decisions are too old or too many.
 
         One with a time beyond `newest` was made by a wrong clock, and goes when a later one does.
         """
-        (first,) = self._db.execute("SELECT min(number) FROM decisions").fetchone()
-        if first is None:
-            return range(0)
         query = "SELECT number FROM decisions WHERE time BETWEEN ? AND ? ORDER BY number LIMIT 1"
         end = self.last_decision() + 1
         (young,) = self._db.execute(query, [oldest, newest]).fetchone() or (end,)
         query = "SELECT ifnull(max(number), 0) FROM decisions WHERE number < ? AND time < ?"
         (last_old,) = self._db.execute(query, [young, oldest]).fetchone()
-        return range(first, max(last_old + 1, end - keep_rows))
+        return max(int(last_old) + 1, end - keep_rows)
+
+    def excess(self, keep_bytes: int) -> int:
+        """Return by how many bytes the decisions and their feedback are over the limit."""
+        (states,) = self._db.execute("SELECT total(length(state)) FROM models").fetchone()
+        return self.size() - int(states) - keep_bytes
+
+    def deletions(self, below: int, n_bytes: int) -> Iterator[int]:
+        """Yield arguments for `forget`, in small steps, until they cover the numbers under `below`
+        and `n_bytes` of the oldest decisions.
+
+        A row's size is overestimated, to allow for its feedback and for half-empty pages. So this
+        may free less than `n_bytes`, which the next call makes up for.
+        """
+        query = """SELECT number, 400 + 2 * (ifnull(length(detail), 0) + ifnull(length(input), 0))
+                   FROM decisions WHERE number >= ? ORDER BY number"""
+        end = 0
+        while True:
+            step = 0
+            for number, size in self._db.execute(query, [end]):
+                if step >= _BYTES_A_DELETION or (number >= below and n_bytes <= 0):
+                    break
+                end, step, n_bytes = number + 1, step + size, n_bytes - size
+            if not step:
+                return
+            yield end
 
     def forget(self, below: int) -> None:
         """Delete the decisions with lower numbers, and their feedback."""

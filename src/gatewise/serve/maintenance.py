@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from itertools import count
 
-from gatewise.core.errors import InputError
+from gatewise.core.errors import GatewiseError, InputError
 from gatewise.serve.files import WatchedFile
 from gatewise.serve.messages import HttpError
 from gatewise.serve.served import Kind, ServedFile
@@ -23,12 +23,11 @@ class Maintenance:
         for round in count():
             try:
                 with suppress(HttpError):  # the service has logged it
+                    self._service.probe()
                     await self.swap()
                     if round % _ROUNDS_BETWEEN_PRUNING == 0:
                         for _ in self._service.prune():
                             await asyncio.sleep(0)
-                    if self._service.ledger_problem:
-                        self._service.probe()
             except Exception:
                 log.exception("Maintenance failed")
             await asyncio.sleep(INTERVAL)
@@ -44,14 +43,23 @@ class Maintenance:
                 except HttpError:
                     file.retry()
                     raise
-                except (ValueError, OSError, ImportError) as error:
-                    file.problem = f"{error} The file from before stays in use."
-                    log.warning("%s", file.problem)
+                except (ValueError, GatewiseError) as error:
+                    _report(file, f"{error} The file from before stays in use.")
+                except (OSError, ImportError, MemoryError) as error:  # such as too many open files
+                    file.retry()
+                    cause = str(error).rstrip(".") or "Out of memory"
+                    _report(file, f"{cause}. The file from before stays in use meanwhile.")
                 else:
                     file.problem = None
                     log.info(
                         "Now serving %s (%s)", file.path, self._service.served[kind].certificate
                     )
+
+
+def _report(file: WatchedFile, problem: str) -> None:
+    if problem != file.problem:
+        log.warning("%s", problem)
+    file.problem = problem
 
 
 def _prepare(file: WatchedFile, kind: Kind) -> ServedFile:

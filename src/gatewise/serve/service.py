@@ -36,7 +36,6 @@ from gatewise.serve.settings import Settings
 CHECKPOINT_EVERY = 50_000
 # After a failed write, requests are refused for this many seconds without another try.
 PAUSE = 1.0
-_DELETIONS_A_STEP = 10_000
 
 T = TypeVar("T")
 log = logging.getLogger("gatewise")
@@ -164,21 +163,30 @@ class Service:
     def prune(self) -> Iterator[None]:
         """Delete what is past the retention limit, a step at a time."""
         oldest = self._clock.now() - 86_400 * self.settings.keep_days
-        overdue = self.ledger.overdue(oldest, time.time() + 3600, self.settings.keep_rows)
-        if not overdue:
+        below = self.ledger.overdue(oldest, time.time() + 3600, self.settings.keep_rows)
+        ends = []
+        for end in self.ledger.deletions(below, self.ledger.excess(self.settings.keep_bytes)):
+            ends.append(end)
+            yield
+        if not ends:
             return
         with self._writing():
             self._checkpoint()
-        self._forgotten = overdue.stop  # recovery could not replay feedback on these any more
-        for start in overdue[::_DELETIONS_A_STEP]:
+        self._forgotten = ends[-1]  # recovery could not replay feedback on these any more
+        for end in ends:
             with self._writing():
-                self.ledger.forget(min(start + _DELETIONS_A_STEP, overdue.stop))
+                self.ledger.forget(end)
             yield
 
     def probe(self) -> None:
-        """Try a write, so that a server without traffic notices that the disk has room again."""
-        with self._writing():
-            pass
+        """Look after the ledger, so that a server without traffic notices a fault and its end."""
+        try:
+            self.ledger.maintain()
+        except (sqlite3.Error, OSError) as error:
+            raise self._pause(error) from error
+        if self.ledger_problem:
+            with self._writing():
+                pass
 
     def _decide(
         self, served: ServedFile, work: Callable[[Stamp], tuple[list[T], Columns]]
@@ -229,26 +237,32 @@ class Service:
         """Commit the block, or else bring the state back to what the ledger holds."""
         if self.ledger_problem and time.monotonic() < self._paused_until:
             raise HttpError(503, self.ledger_problem)
+        has_begun = False
         try:
-            if self._stale:
-                self._recover()
             with self.ledger.transaction(durable=durable):
+                if self._stale:
+                    self._recover()
                 if self.ledger_problem:
                     self.ledger.touch()
+                has_begun = True
                 yield
         except (InputError, HttpError):
             raise
-        except (sqlite3.Error, OSError) as error:
-            if not self.ledger_problem:
-                log.error("The ledger cannot be written: %s", error)
-            self.ledger_problem = f"The ledger cannot be written, so nothing was taken: {error}."
-            self._paused_until = time.monotonic() + PAUSE
-            self._undo()
-            raise HttpError(503, self.ledger_problem) from error
-        except Exception:
-            self._undo()
+        except Exception as error:
+            if has_begun:
+                self._undo()
+            if isinstance(error, sqlite3.Error | OSError):
+                raise self._pause(error) from error
             raise
         self.ledger_problem = None
+
+    def _pause(self, error: Exception) -> HttpError:
+        """Refuse writes for a while, and return the error to answer with."""
+        problem = f"The ledger cannot be written, so nothing was taken: {error}."
+        if problem != self.ledger_problem:
+            log.error("The ledger cannot be written: %s", error)
+        self.ledger_problem, self._paused_until = problem, time.monotonic() + PAUSE
+        return HttpError(503, problem)
 
     def _undo(self) -> None:
         self._stale = True

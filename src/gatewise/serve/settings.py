@@ -61,6 +61,7 @@ class Settings:
     store_inputs: bool = False
     keep_days: float = 30.0
     keep_rows: int = 10_000_000
+    keep_bytes: int = 10_000_000_000
     host: str = "127.0.0.1"
     port: int = 8000
     max_body: int = 16_000_000
@@ -71,6 +72,7 @@ class Settings:
         if not check_number("`keep_days`", self.keep_days):
             raise InputError("`keep_days` must be above 0, since feedback needs its decision.")
         check_count("`keep_rows`", self.keep_rows, least=1)
+        check_count("`keep_bytes`", self.keep_bytes, least=1_000_000)
         check_count("`max_body`", self.max_body, least=1)
         check_number("`port`", self.port, 65_535)
         check_secret("GATEWISE_TOKEN", self.token)
