@@ -144,7 +144,7 @@ def stream(rows: int = 20_000_000) -> None:
         folder = Path(name)
         table(20_000, seed=1).write_csv(folder / "train.csv")
         # A tight tolerance grows the surrogate to its full size, and a loose alpha routes all rows.
-        levels = ["--tolerance", "0.3", "--alpha", "0.4"]
+        levels = ["--tolerance", "0.3", "--alpha", "0.4", "--surrogate", "boosted"]
         run_command("fit", folder / "train.csv", *FIT[:-2], *levels, "-o", folder / "m.gw")
         print(gw.load(folder / "m.gw").describe(), end="\n\n")
         tenth = table(rows // 10).select(FEATURES).lazy()
