@@ -5,6 +5,7 @@ from pathlib import Path
 import cyclopts
 import numpy as np
 import torch
+from sklearn.metrics import log_loss
 from torch import nn
 
 import gatewise as gw
@@ -57,26 +58,34 @@ def main(data: Path, splits: int = 5) -> None:
     """Of the 10,000 test images, 100 go to `fit`, 4,900 calibrate and 5,000 test."""
     small, large = trained((16, 32), data), trained((32, 64, 128), data)
     X, y = images(data, "test")
-    top, ours = (part.numpy() for part in logits(small, X).double().softmax(dim=1).max(dim=1))
-    truth = y.numpy()
-    right = np.column_stack([ours, logits(large, X).argmax(dim=1)]) == truth[:, None]
-    runs = []
+    ours, theirs = (logits(each, X).double().softmax(dim=1).numpy() for each in (small, large))
+    truth, top = y.numpy(), ours.max(axis=1)
+    drops = (theirs.argmax(axis=1) == truth).astype(int) - (ours.argmax(axis=1) == truth)
+    runs: dict[str, list[list[float]]] = {}
+
+    def note(name: str, routed: np.ndarray, proba: np.ndarray, test: np.ndarray) -> None:
+        accuracy = np.mean(proba.argmax(axis=1) == truth[test])
+        runs.setdefault(name, []).append([routed.mean(), accuracy, log_loss(truth[test], proba)])
+
     for seed in range(splits):
         fit, cal, test = np.split(np.random.default_rng(seed).permutation(len(y)), [100, 5000])
-        model = gw.RoutedClassifier(large, surrogate=small, max_drop=MAX_DROP)
-        model.fit(X[fit], truth[fit], X_cal=X[cal], y_cal=truth[cal])
-        drops = right[cal, 1].astype(int) - right[cal, 0]
-        by_hand = gw.certify(top[cal], degradation=drops, max_drop=MAX_DROP).route(top[test])
-        every, none = np.ones(len(test), bool), np.zeros(len(test), bool)
-        runs.append(
-            [
-                [routed.mean(), np.where(routed, *right[test].T).mean()]
-                for routed in (model.route(X[test]), by_hand, every, none)
-            ]
-        )
-    names = ["gatewise", "`certify` on the top probability", "the small network", "the large one"]
-    means = zip(names, np.mean(runs, axis=0), strict=True)
-    print_table(["", "routed", "accuracy"], [[n, f"{r:.3f}", f"{a:.4f}"] for n, (r, a) in means])
+        for name, guard in (("gatewise", True), ("with `guard_proba=False`", False)):
+            model = gw.RoutedClassifier(
+                large, surrogate=small, max_drop=MAX_DROP, guard_proba=guard
+            )
+            model.fit(X[fit], truth[fit], X_cal=X[cal], y_cal=truth[cal])
+            note(name, model.route(X[test]), model.predict_proba(X[test]), test)
+        by_hand = gw.certify(top[cal], degradation=drops[cal], max_drop=MAX_DROP)
+        for name, routed in (
+            ("`certify` on the top probability", by_hand.route(top[test])),
+            ("the small network", np.ones(len(test), bool)),
+            ("the large one", np.zeros(len(test), bool)),
+        ):
+            note(name, routed, np.where(routed[:, None], ours[test], theirs[test]), test)
+    print_table(
+        ["", "routed", "accuracy", "log loss"],
+        [[name, *(f"{x:.4f}" for x in np.mean(each, axis=0))] for name, each in runs.items()],
+    )
 
     rows = []
     for batch, calls in ((X[:1], 200), (X[:64], 10), (X[:5000], 1)):

@@ -16,6 +16,7 @@ from sklearn.neighbors import NearestCentroid
 
 import gatewise as gw
 from gatewise.evaluate.timing import Speed
+from gatewise.runtime.early_exit import with_likeliest
 from gatewise.training.fitting.binning import Binned
 from gatewise.training.importing.estimators import default_forest
 
@@ -70,6 +71,27 @@ def test_a_booster_of_many_classes_keeps_its_probabilities_and_its_file_small(tm
     for again in (gw.load_policy(tmp_path / "routed.gw"), pickle.loads(pickle.dumps(model))):
         assert (again.predict(new) == prediction).all()
     assert [model.predict(row[None])[0] for row in new[:50]] == prediction[:50].tolist()
+
+
+def test_an_exit_is_chosen_late_enough_for_its_probabilities_to_pass_their_guard():
+    booster = lgb.LGBMClassifier(n_estimators=300, num_leaves=4, verbose=-1, n_jobs=1)
+    booster.fit(*draw(3000, seed=9))
+    guarded, free = (
+        gw.RoutedClassifier(booster, alpha=0.2, guard_proba=guard, **EXIT).fit(*draw(9000))
+        for guard in (True, False)
+    )
+    assert guarded.surrogate_.rule.mean_trees(300) > free.surrogate_.rule.mean_trees(300)
+    assert guarded.certificate_.routed_share > 0.85
+    growths = [model.certificate_.effect.log_loss.growth for model in (guarded, free)]
+    assert growths[0] <= 0.02 < growths[1]
+
+
+def test_an_answer_becomes_the_likeliest_by_sharing_with_the_classes_above_it():
+    proba = np.array([[0.5, 0.42, 0.05, 0.03], [0.6, 0.3, 0.1, 0], [0.6, 0.3, 0.1, 0]])
+    changed = with_likeliest(proba, np.array([3, 1, 0]))
+    expected = [[0.95 / 3, 0.95 / 3, 0.05, 0.95 / 3], [0.45, 0.45, 0.1, 0], proba[2]]
+    np.testing.assert_allclose(changed, expected, atol=1e-3)
+    assert changed.astype(np.float32).argmax(axis=1).tolist() == [3, 1, 0]
 
 
 def test_an_early_exit_breaks_its_promise_in_at_most_delta_of_runs(forest):

@@ -63,6 +63,8 @@ def _say(kind: str, message: object) -> None:
         name, value = f"--{option['name'].replace('_', '-')}", option["value"]
         if value in (None, "True"):
             return name
+        if value == "False":
+            return f"--no-{name[2:]}"
         return f"{name} {shlex.quote(re.sub(_PYTHON_QUOTES, '', value))}"
 
     print(f"{kind}: {_OPTION.sub(flag, str(message))}", file=sys.stderr)

@@ -50,7 +50,8 @@ class Effect(msgspec.Struct, frozen=True):
         measure: What `overall` is of, such as "accuracy" or "mean error". No error is capped.
         recalls: Each class's recall, for the class that loses most first.
         targets: Each target's mean error, if there are several.
-        log_loss: Of the probabilities, where both models give them and there are labels.
+        log_loss: Of the probabilities, where the reference gives them. Without labels it is
+            measured against the reference's.
         direct: The `measure` of a small model that was trained on the labels, with no routing.
     """
 
@@ -101,7 +102,8 @@ class Effect(msgspec.Struct, frozen=True):
             lines.append(f"  The other {n_more:,} classes lose no more than these.")
         if self.log_loss is not None:
             routed, reference = msgspec.structs.astuple(self.log_loss)
-            lines.append(f"  Log loss: {routed:.3f} with routing, {reference:.3f} without.")
+            name = "Log loss" + (" against the reference" if self.measure == "agreement" else "")
+            lines.append(f"  {name}: {routed:.3f} with routing, {reference:.3f} without.")
         if self.direct is not None:
             lines.append(f"A small model trained directly, uncertified: {self.spell(self.direct)}.")
         return "\n".join(lines)

@@ -21,9 +21,10 @@ from gatewise.stats.arrays import Bools, Floats
 CLASS_MEAN_EXCESS = 0.02
 # How much more any one class may lose, where chance does not explain it.
 CLASS_EXCESS = 0.15
-LOG_LOSS_GROWTH = 0.02
-# Below this, a growth of the log loss does not matter, however small the reference's own is.
-LOG_LOSS_FLOOR = 0.002
+# By what share the log loss may grow, and the growth that never matters, however small it is.
+LOG_LOSS_GROWTH = (0.02, 0.002)
+# Without labels the reference counts as perfectly calibrated, so even its noise counts against us.
+UNLABELLED_LOG_LOSS_GROWTH = (0.1, 0.02)
 # The latest rows are a second sample, and a small one, so they are tested more leniently.
 LATEST_DELTA = 0.3
 
@@ -86,13 +87,6 @@ def _bounds_uncapped_errors(
     return allowed
 
 
-def _keeps_log_loss(_: object, outcomes: Outcomes, path: Path) -> Bools | bool:
-    if outcomes.log_loss is None:
-        return True
-    mean = path.total(outcomes.log_loss) / path.n_rows
-    return np.asarray(mean <= mean[0] + max(LOG_LOSS_GROWTH * mean[0], LOG_LOSS_FLOOR))
-
-
 ALWAYS = (
     Guard(
         "a few rows that come very often would break the promise on traffic (if the log is a true "
@@ -102,7 +96,22 @@ ALWAYS = (
     Guard("some classes would lose far more of their recall than the others", _spares_each_class),
     Guard("errors above the cap, or one target's, would grow too much", _bounds_uncapped_errors),
 )
-PROBABILITIES = Guard("the probabilities would be worse than the reference's", _keeps_log_loss)
+
+
+def on_probabilities(labelled: bool) -> Guard:
+    """Return the guard by which the log loss stays near the reference's."""
+    growth, floor = LOG_LOSS_GROWTH if labelled else UNLABELLED_LOG_LOSS_GROWTH
+
+    def allows(_: object, outcomes: Outcomes, path: Path) -> Bools:
+        assert outcomes.log_loss is not None
+        mean = path.total(outcomes.log_loss) / path.n_rows
+        return np.asarray(mean <= mean[0] + max(growth * mean[0], floor))
+
+    return Guard(
+        "the probabilities would be worse than the reference's (if only the labels matter, fit "
+        "with `guard_proba=False`)",
+        allows,
+    )
 
 
 def on_speed(least_share: float) -> Guard:

@@ -23,7 +23,8 @@ class Outcomes:
         right: (rows, models): whether each answer is right, if the truth is a class.
         answers: (rows, models), if the answers themselves are known.
         errors: (rows, models, targets) of absolute errors, if there are several targets.
-        log_loss: (rows, models), if all models give probabilities and there are labels.
+        log_loss: (rows, models), if the reference gives probabilities. Without labels, those stand
+            in for them.
         groups: Each row's group, if each group gets a certificate.
         copies: For how many rows of a log each row stands, if copies count once.
     """

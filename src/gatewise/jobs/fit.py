@@ -133,8 +133,11 @@ class FitJob:
         return router.fit(**self._arguments(tables, X=tables.features, y=target)), tables
 
     def _routed_model(self, training: Training, reference: Any, classify: bool) -> RoutedModel:
-        kind = RoutedClassifier if classify else RoutedRegressor
-        return kind(reference, surrogate=training.surrogate or "auto", **self._params())
+        params = self._params()
+        params["surrogate"] = training.surrogate or "auto"
+        if classify:
+            return RoutedClassifier(reference, guard_proba=training.guard_proba, **params)
+        return RoutedRegressor(reference, **params)
 
     def _fit_log(self, reader: LogReader) -> tuple[BaseRouter, _Tables]:
         log = reader.log

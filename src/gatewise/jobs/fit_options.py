@@ -64,9 +64,11 @@ class Training:
             otherwise.
         surrogate: The cheap model. If left out, it is the cheapest that can keep the promise. A
             tree is one that a person can read.
+        guard_proba: Whether routing stops before the probabilities of classes get worse.
     """
 
     target: str | None = None
     reference: str | None = None
     task: Literal["regression", "classification"] | None = None
     surrogate: Literal["early_exit", "boosted", "tree", "linear", "kernel", "cart"] | None = None
+    guard_proba: bool = True

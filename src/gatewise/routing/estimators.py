@@ -1,5 +1,6 @@
 """The routed regressor and classifier."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gatewise.core.labels import class_array
 from gatewise.routing.routed import RoutedModel
+from gatewise.training.calibration import Request
 
 
 class RoutedRegressor(RegressorMixin, RoutedModel):  # type: ignore[misc]
@@ -48,6 +50,7 @@ class RoutedRegressor(RegressorMixin, RoutedModel):  # type: ignore[misc]
     _kind, _task_kind = "RoutedRegressor", "regression"
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RoutedClassifier(ClassifierMixin, RoutedModel):  # type: ignore[misc]
     """Labels with a cheap surrogate where that is certified, and with the reference elsewhere.
 
@@ -55,7 +58,13 @@ class RoutedClassifier(ClassifierMixin, RoutedModel):  # type: ignore[misc]
     `loss` alone means `alpha=0.1`. The guarantee and the arguments are those of `RoutedRegressor`,
     and the default loss is 0/1. A function or network may return labels, or probabilities or logits
     in the order of the sorted labels.
+
+    Args:
+        guard_proba: If True, the default, routing stops before `predict_proba` gets noticeably
+            worse than the reference's. False may route more rows, if only the labels matter.
     """
+
+    guard_proba: bool = True
 
     _kind, _task_kind = "RoutedClassifier", "classification"
 
@@ -69,8 +78,11 @@ class RoutedClassifier(ClassifierMixin, RoutedModel):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Any:
         """Return (rows, classes) from whichever model answers each row; a list for several targets.
 
-        The certificate is about the labels. A distilled surrogate learns the reference's
-        probabilities, and routing stops before they get noticeably worse on the calibration rows.
+        The certificate is about the labels. The surrogate's probabilities are tempered where they
+        would be worse than the reference's, and `guard_proba` stops routing where they still are.
         After an early exit they come from all trees, and so take longer than `predict`.
         """
         return self.policy_.predict_proba(X)
+
+    def _request(self) -> Request:
+        return super()._request()._replace(guard_proba=self.guard_proba)

@@ -10,7 +10,9 @@ from gatewise.runtime.predictors import COMPILED_FIELDS, Compiled, Predictor, Pr
 from gatewise.runtime.programs.choice import batch_costs
 from gatewise.runtime.programs.early_exit import ExitProgram, ExitRule
 from gatewise.runtime.programs.trees import Trees
-from gatewise.stats.arrays import Array, Floats
+from gatewise.stats.arrays import Array, Floats, Ints
+
+_LEAD = 1.001  # enough to survive rounding to float32
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -65,17 +67,27 @@ class EarlyExit(Compiled):
     def probabilities_for(self, rows: Rows, answers: Array) -> Floats:
         """Return the probabilities of all trees, since those of the first few are far worse.
 
-        Where the `answers` differ from theirs, the two classes change places.
+        Where the `answers` differ from theirs, each answer's class becomes just the likeliest.
         """
         assert self.classes_ is not None
         raw = self.program.raw(self.features(rows))
-        proba, theirs = self.probabilities_from(raw), self.answers_from(raw)
-        at = np.flatnonzero(answers != theirs)
-        first, second = (
-            LabelIndex(self.classes_).positions(each[at]) for each in (answers, theirs)
-        )
-        proba[at, first], proba[at, second] = proba[at, second], proba[at, first]
+        proba, at = self.probabilities_from(raw), np.flatnonzero(answers != self.answers_from(raw))
+        proba[at] = with_likeliest(proba[at], LabelIndex(self.classes_).positions(answers[at]))
         return proba
 
     def to_state(self, probes: Rows) -> PredictorState:
         return self._state(exit=self.rule)
+
+
+def with_likeliest(proba: Floats, columns: Ints) -> Floats:
+    """Return the nearest probabilities in which each row's class at `columns` is the likeliest.
+
+    It shares evenly with the classes above it, which costs the least log loss, and gets a slight
+    lead.
+    """
+    is_chosen = columns[:, None] == np.arange(proba.shape[1])
+    in_order = np.take_along_axis(proba, np.argsort(-(proba + 2 * is_chosen), axis=1), axis=1)
+    means = in_order.cumsum(axis=1) / np.arange(1, proba.shape[1] + 1)
+    level = means.max(axis=1, keepdims=True)
+    levelled = np.where(is_chosen, _LEAD * level, np.minimum(proba, level))
+    return np.asarray(levelled / levelled.sum(axis=1, keepdims=True))

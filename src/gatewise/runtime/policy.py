@@ -21,6 +21,7 @@ from gatewise.runtime.features.schema import Rows, Schema
 from gatewise.runtime.predictors import Compiled, Predictor
 from gatewise.runtime.provenance import Provenance
 from gatewise.runtime.stages import Model, Stage, filled, spread, without_columns
+from gatewise.runtime.tempering import Tempering
 from gatewise.stats.arrays import Array, Bools, Floats, Ints
 
 
@@ -71,7 +72,8 @@ class Policy:
     A row goes through the `stages` until one keeps it. That stage's model, or the one that it
     chooses, is the row's candidate, and answers if the gate's score reaches the certified
     threshold. With no stage, the reference answers everything.
-    `models` are all that were considered, with the reference last.
+    `models` are all that were considered, with the reference last. `tempering` adjusts the
+    probabilities of routed rows, and nothing else.
 
     X is a table with the columns of `schema`, or a list of texts.
     """
@@ -83,6 +85,7 @@ class Policy:
     certificate: Certificate
     provenance: Provenance
     recalibrator: Recalibrator | None = None
+    tempering: Tempering | None = None
 
     def decide(self, X: Any, *, escalate: bool = True, answer: bool = True) -> Decisions:
         """Route the rows of X, and answer them with the models that the policy holds.
@@ -318,6 +321,10 @@ class Policy:
             n_asked[waiting] += self.stages[index].runs_first
         return Picks(scores, candidate, n_asked)
 
+    def recalibrated(self, raw_scores: Floats) -> Floats:
+        """Return the scores as users and the certificate see them."""
+        return raw_scores if self.recalibrator is None else self.recalibrator(raw_scores)
+
     def _route(self, rows: Rows) -> Bools:
         if not self.certificate.certified:
             return np.zeros(len(rows), bool)
@@ -353,7 +360,7 @@ class Policy:
 
     def _apply_certificate(self, raw_scores: Floats, rows: Rows) -> tuple[Floats, Bools]:
         """Return the scores as users see them, and which rows are routed."""
-        scores = raw_scores if self.recalibrator is None else self.recalibrator(raw_scores)
+        scores = self.recalibrated(raw_scores)
         if self.certificate.by is None:
             return scores, scores >= self.certificate.cutoff
         position = self.schema.names.index(self.certificate.by)
@@ -368,12 +375,16 @@ class Policy:
             proba = cheap.probabilities_for(rows, self._decide(rows, True, True)[0])
             result[:, classes.positions(np.asarray(cheap.classes_))] = proba
             return result
-        routed = self._route(rows)
+        routed, scores = np.zeros(len(rows), bool), np.empty(0)
+        if self.certificate.certified:
+            _, routed, scores, *_ = self._decide(rows, False, False)
         for predictor, taken in ((cheap, routed), (self.reference, ~routed)):
             if taken.any() and predictor.classes_ is not None:
                 proba = predictor.probabilities(
                     rows if taken.all() else rows[np.flatnonzero(taken)]
                 )
+                if predictor is cheap and self.tempering is not None:
+                    proba = self.tempering(proba, scores[taken])
                 result[np.ix_(taken, classes.positions(predictor.classes_))] = proba
         result[~result.any(axis=1)] = np.nan  # a callable gave a label that training never showed
         return result

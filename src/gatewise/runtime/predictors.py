@@ -255,9 +255,11 @@ def agree(first: Floats, second: Floats) -> bool:
     return np.allclose(first, second, 1e-5 if is_float32 else 1e-11, absolute, equal_nan=True)
 
 
-def tempered(proba: Floats, temperature: float) -> Floats:
+def tempered(
+    proba: Floats, temperature: float | Floats, floor: float = LEAST_PROBABILITY
+) -> Floats:
     """Sharpen probabilities, or above a temperature of 1 flatten them. None is left at 0."""
-    return apply_link("softmax", np.log(proba + LEAST_PROBABILITY) / temperature)
+    return apply_link("softmax", np.log(proba + floor) / temperature)
 
 
 def are_graded(proba: Floats) -> bool:

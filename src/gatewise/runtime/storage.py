@@ -29,6 +29,7 @@ from gatewise.runtime.predictors import (
 )
 from gatewise.runtime.provenance import Provenance
 from gatewise.runtime.stages import Model, Stage
+from gatewise.runtime.tempering import Tempering
 from gatewise.stats.arrays import Floats, Label
 
 
@@ -57,6 +58,7 @@ class PolicyState(msgspec.Struct, frozen=True, eq=False):
     certificate: Certificate
     provenance: Provenance
     recalibrator: Recalibrator | None
+    tempering: Tempering | None = None
 
     @classmethod
     def of(cls, policy: Policy) -> "PolicyState":
@@ -80,6 +82,7 @@ class PolicyState(msgspec.Struct, frozen=True, eq=False):
             policy.certificate,
             policy.provenance,
             policy.recalibrator,
+            policy.tempering,
         )
 
     def to_policy(self) -> Policy:
@@ -111,7 +114,7 @@ class PolicyState(msgspec.Struct, frozen=True, eq=False):
         for stage in self.stages:
             if stage.choice is not None:
                 stage.choice.check(len(models), len(schema.columns), stage.gate.n_targets)
-        rest = self.task, certificate, self.provenance, self.recalibrator
+        rest = self.task, certificate, self.provenance, self.recalibrator, self.tempering
         return Policy(schema, tuple(models.values()), tuple(stages), *rest)
 
 

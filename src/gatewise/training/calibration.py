@@ -19,12 +19,13 @@ from gatewise.core.paths import ScoredRows
 from gatewise.core.promises import Options, make_options
 from gatewise.core.recalibration import Method, recalibrate
 from gatewise.core.task import refuse_foreign_labels
+from gatewise.runtime.early_exit import EarlyExit
 from gatewise.runtime.policy import Policy
-from gatewise.runtime.predictors import Compiled, Predictor, are_graded, restore
+from gatewise.runtime.predictors import are_graded, restore
 from gatewise.runtime.provenance import Baseline, RowHashes
-from gatewise.stats.arrays import Array, Bools, Floats
+from gatewise.stats.arrays import Array, Bools
 from gatewise.training import leakage
-from gatewise.training.probabilities import log_losses, match_log_loss
+from gatewise.training.probabilities import Probabilities
 from gatewise.training.samples import Sample
 
 CALIBRATIONS_REMEMBERED = 8
@@ -42,26 +43,18 @@ class Request(NamedTuple):
     levels: Mapping[str, Any]
     delta: float
     by: str | int | None
+    guard_proba: bool = True
 
 
 def measure(policy: Policy, sample: Sample) -> Outcomes:
     """Return every model's outcome on every row. The reference runs unless it is logged."""
-    task, rows, y = policy.task, sample.rows, sample.y
-    if not task.predicts:
-        assert y is not None
-        return logged_outcomes(task, y, sample.extras.get("labels"))
-    if not task.classifies or y is None or sample.answers is not None:
-        reference = policy.reference.answers(rows) if sample.answers is None else sample.answers
-        surrogate, log_loss = policy.predictor(0).answers(rows), None
-    else:
-        models = policy.predictor(0), policy.reference
-        (surrogate, ours), (reference, theirs) = (_with_log_loss(m, sample) for m in models)
-        log_loss = None if ours is None or theirs is None else np.column_stack([ours, theirs])
-    if task.classifies:
-        known = _known_classes(policy)
-        surrogate, reference = respell(surrogate, known), respell(reference, known)
-        y = None if y is None else respell(y, [*known, *np.unique(reference).tolist()])
-    return replace(task.measure(y, surrogate, reference), log_loss=log_loss)
+    outcomes, proba = _measure(policy, sample)
+    if proba is None:
+        return outcomes
+    if policy.tempering is not None:
+        scores = policy.recalibrated(policy.score(sample.rows).scores)
+        proba = proba.tempered_by(policy.tempering, scores)
+    return replace(outcomes, log_loss=proba.log_losses())
 
 
 def measure_direct(policy: Policy, sample: Sample, outcomes: Outcomes) -> tuple[int, float] | None:
@@ -91,20 +84,21 @@ def calibrate(
     """Return the policy with a new certificate, and the independent rows that it rests on."""
     by = None if request.by is None else policy.schema.group_column(request.by)
     sample = independent_rows(policy, held_out, rng)
-    rows = _scored(policy, sample, by)
+    rows, proba = _scored(policy, sample, by)
     rows = replace(rows, outcomes=replace(rows.outcomes, copies=held_out.copies(sample)))
     policy = _with_task(policy, sample, rows.outcomes)
     options = make_options(request.levels, policy.task)
     history = _history_with(policy, held_out, _purpose(policy, options, request.delta, by))
 
     rules, notes = [], _notes(policy, rows.outcomes)
-    if getattr(policy.models[0].predictor, "temperature", None) is not None:
-        policy, rows = _with_temperature(policy, sample, rows)
-        rules.append(guards.PROBABILITIES)
+    if proba is not None:
+        guard = guards.on_probabilities(labelled=sample.y is not None)
+        policy, rows = _with_tempering(policy, rows, proba, guard)
+        if request.guard_proba:
+            rules.append(guard)
     if latest is not None:
-        rules.append(
-            guards.on_latest_rows(_scored(policy, independent_rows(policy, latest, rng), by))
-        )
+        latest_rows, _ = _scored(policy, independent_rows(policy, latest, rng), by)
+        rules.append(guards.on_latest_rows(latest_rows))
         notes.append(
             f"The rows are in the order of a date, so the latest {len(latest):,} were kept out of "
             "training, and the threshold also has to keep the promise on them."
@@ -144,32 +138,59 @@ def independent_rows(policy: Policy, held_out: Sample, rng: np.random.Generator)
     return sample
 
 
-def _scored(policy: Policy, sample: Sample, by: str | None) -> ScoredRows:
+def _measure(policy: Policy, sample: Sample) -> tuple[Outcomes, Probabilities | None]:
+    """Return the outcomes, and the untempered probabilities if the reference gives any."""
+    task, y = policy.task, sample.y
+    if not task.predicts:
+        assert y is not None
+        return logged_outcomes(task, y, sample.extras.get("labels")), None
+    surrogate, reference, proba = _run_both(policy, sample)
+    if task.classifies:
+        known = _known_classes(policy)
+        surrogate, reference = respell(surrogate, known), respell(reference, known)
+        y = None if y is None else respell(y, [*known, *np.unique(reference).tolist()])
+    return task.measure(y, surrogate, reference), proba
+
+
+def _run_both(policy: Policy, sample: Sample) -> tuple[Array, Array, Probabilities | None]:
+    surrogate, reference, rows = policy.predictor(0), policy.reference, sample.rows
+    if sample.answers is not None:
+        return surrogate.answers(rows), sample.answers, None
+    if not policy.task.classifies:
+        return surrogate.answers(rows), reference.answers(rows), None
+    answers, theirs = reference.answers_and_probabilities(rows)
+    if not are_graded(theirs):
+        return surrogate.answers(rows), answers, None
+    cheap_answers, ours = surrogate.answers_and_probabilities(rows)
+    our_classes, their_classes = np.asarray(surrogate.classes_), np.asarray(reference.classes_)
+    return cheap_answers, answers, Probabilities(ours, our_classes, theirs, their_classes, sample.y)
+
+
+def _scored(
+    policy: Policy, sample: Sample, by: str | None
+) -> tuple[ScoredRows, Probabilities | None]:
     scores, candidate, *_ = policy.score(sample.rows)
-    scores = scores if policy.recalibrator is None else policy.recalibrator(scores)
-    groups = None if by is None else sample.rows.column(by)
-    return ScoredRows(scores, replace(measure(policy, sample), groups=groups), candidate)
+    outcomes, proba = _measure(policy, sample)
+    outcomes = replace(outcomes, groups=None if by is None else sample.rows.column(by))
+    return ScoredRows(policy.recalibrated(scores), outcomes, candidate), proba
 
 
-def _with_log_loss(model: Predictor, sample: Sample) -> tuple[Array, Floats | None]:
-    """Return a classifier's answers, and each row's log loss if it gives probabilities."""
-    answers, proba = model.answers_and_probabilities(sample.rows)
-    return answers, log_losses(proba, model, sample) if are_graded(proba) else None
-
-
-def _with_temperature(
-    policy: Policy, sample: Sample, rows: ScoredRows
+def _with_tempering(
+    policy: Policy, rows: ScoredRows, proba: Probabilities, guard: guards.Guard
 ) -> tuple[Policy, ScoredRows]:
-    """Bring a distilled surrogate's log loss as near the reference's as its temperature can."""
-    surrogate, log_loss = policy.predictor(0), rows.outcomes.log_loss
-    assert isinstance(surrogate, Compiled)
-    if log_loss is None:
-        return policy, rows
-    surrogate = match_log_loss(surrogate, sample, log_loss[:, -1].mean())
-    ours = log_losses(surrogate.probabilities(sample.rows), surrogate, sample)
-    outcomes = replace(rows.outcomes, log_loss=np.column_stack([ours, log_loss[:, -1]]))
-    policy = policy.with_predictors(lambda p: surrogate if p.role == "surrogate" else p)
-    return policy, replace(rows, outcomes=outcomes)
+    """Temper the surrogate's probabilities, unless they pass the guard at every threshold.
+
+    That changes no answer and no score, so calibration rows may decide it. An early exit gives the
+    reference's own probabilities.
+    """
+    outcomes, tempering = replace(rows.outcomes, log_loss=proba.log_losses()), None
+    is_close = np.all(guard.allows((), outcomes, rows.path()))
+    if not is_close and not isinstance(policy.predictor(0), EarlyExit):
+        tempering = proba.fit_tempering(rows.scores)
+    if tempering is not None:
+        log_loss = proba.tempered_by(tempering, rows.scores).log_losses()
+        outcomes = replace(outcomes, log_loss=log_loss)
+    return replace(policy, tempering=tempering), replace(rows, outcomes=outcomes)
 
 
 def _purpose(policy: Policy, options: Options, delta: float, by: str | None) -> str:

@@ -1,17 +1,80 @@
-"""Making a distilled classifier as sure of itself as its reference, and decide where that does."""
+"""Making a surrogate as sure of itself as its reference, and measuring how near it comes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import log_softmax
 
 from gatewise.core.labels import LabelIndex
-from gatewise.runtime.predictors import LEAST_PROBABILITY, Compiled, Predictor, tempered
-from gatewise.runtime.programs.links import apply_link
+from gatewise.runtime.predictors import LEAST_PROBABILITY, Compiled, tempered
+from gatewise.runtime.tempering import Tempering
 from gatewise.stats.arrays import Array, Floats
 from gatewise.training.samples import Sample
 
 MOST_ROWS = 10_000
+ROWS_A_KNOT = 400
+MOST_KNOTS = 8
+SHARPNESS = (0.02, 20.0)
+# A tree's zeros want a high floor, and a network that is far too sure a low one.
+FLOORS = (1e-3, 1e-6, 1e-30)
+
+
+@dataclass(frozen=True, eq=False)
+class Probabilities:
+    """What the surrogate and the reference give on some rows, and the labels if there are any."""
+
+    ours: Floats
+    our_classes: Array
+    theirs: Floats
+    their_classes: Array
+    y: Array | None
+
+    def log_losses(self) -> Floats:
+        """Return (rows, 2). Without labels, it is the loss to expect if the reference is right."""
+        models = (self.ours, self.our_classes), (self.theirs, self.their_classes)
+        return np.column_stack([self._log_loss(*model) for model in models])
+
+    def tempered_by(self, tempering: Tempering, scores: Floats) -> "Probabilities":
+        return replace(self, ours=tempering(self.ours, scores))
+
+    def fit_tempering(self, scores: Floats) -> Tempering | None:
+        """Return the tempering with the least log loss, or None if no row has a score to go by.
+
+        The temperature follows the gate's score, so one fit serves every threshold. Labels count
+        for half of the target and the reference for the other: among the safest rows errors are too
+        rare for labels alone to say how sure to be.
+        """
+        rows = np.flatnonzero(np.isfinite(scores) & np.isfinite(self.ours).all(axis=1))
+        if not len(rows):
+            return None
+        rows = rows[:: len(rows) // MOST_ROWS + 1]
+        n_knots = int(np.clip(len(rows) // ROWS_A_KNOT, 2, MOST_KNOTS))
+        knots = np.unique(np.quantile(scores[rows], (np.arange(n_knots) + 0.5) / n_knots))
+        basis = np.column_stack([np.interp(scores[rows], knots, e) for e in np.eye(len(knots))])
+        target = (self._truth(self.our_classes) + self._expected(self.our_classes))[rows] / 2
+        fits = [_fit_sharpness(np.log(self.ours[rows] + f), target, basis) for f in FLOORS]
+        best = int(np.argmin([loss for loss, _ in fits]))
+        return Tempering(knots, fits[best][1], FLOORS[best])
+
+    def _log_loss(self, proba: Floats, classes: Array) -> Floats:
+        truth = self._truth(classes)
+        losses = -np.log(np.nan_to_num(proba).clip(LEAST_PROBABILITY, 1))
+        # A class that the model does not know gets the least probability.
+        total = 1 if self.y is not None else np.nan_to_num(self.theirs).sum(axis=1)
+        unknown = total - truth.sum(axis=1)
+        return np.asarray((truth * losses).sum(axis=1) - unknown * np.log(LEAST_PROBABILITY))
+
+    def _truth(self, classes: Array) -> Floats:
+        if self.y is None:
+            return self._expected(classes)
+        columns = LabelIndex(classes).positions(self.y)
+        return np.asarray(columns[:, None] == np.arange(len(classes)), np.float64)
+
+    def _expected(self, classes: Array) -> Floats:
+        """Return the reference's probabilities of these classes."""
+        columns = LabelIndex(self.their_classes).positions(classes)
+        return np.where(columns < 0, 0.0, np.nan_to_num(self.theirs[:, columns]))
 
 
 def match_reference(surrogate: Compiled, classes: Array, sample: Sample) -> Compiled:
@@ -35,24 +98,18 @@ def match_reference(surrogate: Compiled, classes: Array, sample: Sample) -> Comp
     return replace(surrogate, temperature=float(np.exp(best.x)), cut=cut)
 
 
-def match_log_loss(surrogate: Compiled, sample: Sample, allowed: float) -> Compiled:
-    """Move the temperature as little as it takes for a log loss on `sample.y` within `allowed`.
+def _fit_sharpness(logs: Floats, target: Floats, basis: Floats) -> tuple[float, Floats]:
+    """Return the least cross-entropy of softmax(`logs` × (`basis` @ sharpness)), and where."""
+    mass = target.sum(axis=1, keepdims=True)
 
-    A surrogate that is as unsure as a forest, and errs besides, has the worse log loss. The
-    temperature changes no label and no route, so calibration rows may choose it.
-    """
-    assert surrogate.temperature is not None
-    proba = apply_link(surrogate.program.link, surrogate.run(sample.rows)[1])
-    tries = surrogate.temperature * np.exp(sorted(np.linspace(-1, 1, 21), key=abs))
-    losses = [log_losses(tempered(proba, t), surrogate, sample).mean() for t in tries]
-    return replace(surrogate, temperature=float(tries[np.argmin(np.maximum(losses, allowed))]))
+    def loss_and_slope(sharpness: Floats) -> tuple[float, Floats]:
+        log_proba = log_softmax(logs * (basis @ sharpness)[:, None], axis=1)
+        slopes = ((mass * np.exp(log_proba) - target) * logs).sum(axis=1)
+        return -(target * log_proba).sum(), slopes @ basis
 
-
-def log_losses(proba: Floats, model: Predictor, sample: Sample) -> Floats:
-    """Return each row's log loss, given a model's probabilities for it."""
-    column = LabelIndex(np.asarray(model.classes_)).positions(np.asarray(sample.y))
-    of_truth = np.where(column < 0, 0, proba[np.arange(len(proba)), column])
-    return np.asarray(-np.log(np.nan_to_num(of_truth).clip(LEAST_PROBABILITY, 1)))
+    n_knots = basis.shape[1]
+    best = minimize(loss_and_slope, np.ones(n_knots), jac=True, bounds=[SHARPNESS] * n_knots)
+    return best.fun, best.x
 
 
 def _cut(log_odds: Floats, is_second: Array) -> float:

@@ -10,15 +10,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from gatewise.core import guards
 from gatewise.core.certification import issue
+from gatewise.core.labels import LabelIndex
 from gatewise.core.paths import ScoredRows
 from gatewise.core.promises import make_options
 from gatewise.core.task import Task
+from gatewise.runtime.early_exit import EarlyExit, with_likeliest
 from gatewise.runtime.predictors import Compiled
 from gatewise.runtime.stages import Stage
-from gatewise.stats.arrays import Array
+from gatewise.stats.arrays import Array, Floats
 from gatewise.training.calibration import Request
 from gatewise.training.error_scale import ErrorScale
+from gatewise.training.probabilities import Probabilities
 from gatewise.training.reference import LabelledRows
 from gatewise.training.samples import Sample
 
@@ -51,6 +55,7 @@ class Selection:
         )
         self._task = task if reference.classes_ is None else task.with_classes(_classes(labelled))
         self._options, self._delta = make_options(request.levels, self._task), request.delta
+        self._guards_proba = request.guard_proba and "proba" in self.sample.extras
         self._groups = None
         if request.by is not None:
             self._groups = self.sample.rows.column(reference.schema.group_column(request.by))
@@ -82,11 +87,23 @@ class Selection:
         assert stage.cost is not None
         answers = stage.model.predictor.answers(rows) if answers is None else answers
         outcomes = self._task.measure(self._truth, answers, np.asarray(self.sample.answers))
+        rules = []
+        # A distilled model is let off: on simulated labels it can only lose, and on real ones its
+        # smoother probabilities often win.
+        if self._guards_proba and isinstance(stage.model.predictor, EarlyExit):
+            outcomes = replace(outcomes, log_loss=self._log_losses_of_exit(answers))
+            rules.append(guards.on_probabilities(labelled=self._truth is not None))
         scored = ScoredRows(scores, replace(outcomes, groups=self._groups))
         for draw in self._draws:
-            certificate = issue(self._task, self._options, self._delta, scored[draw])
+            certificate = issue(self._task, self._options, self._delta, scored[draw], rules)
             shares += [each.routed_share for each in certificate.alternatives or [certificate]]
         return stage.cost + (1 - float(np.mean(shares))) * self.reference.cost
+
+    def _log_losses_of_exit(self, answers: Array) -> Floats:
+        theirs, classes = self.sample.extras["proba"], np.asarray(self.reference.classes_)
+        ours, at = theirs.copy(), np.flatnonzero(answers != self.sample.answers)
+        ours[at] = with_likeliest(theirs[at], LabelIndex(classes).positions(answers[at]))
+        return Probabilities(ours, classes, theirs, classes, self._truth).log_losses()
 
 
 def _classes(labelled: LabelledRows) -> Array:
