@@ -134,6 +134,7 @@ def test_a_reference_that_is_fast_once_compiled_answers_alone(reference, monkeyp
     X, y = draw(3000)
     model = gw.RoutedClassifier(reference, synthetic_budget=3000).fit(X, y)
     assert "no faster than the compiled reference alone" in str(model.certificate_)
+    assert model.certificate_.refused_by == "speed"
     monkeypatch.delattr(type(model.policy_.stages[0]), "run")
     assert (model.predict(X) == model.reference_.predict(X)).all()
     assert not model.route(X).any()

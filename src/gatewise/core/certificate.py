@@ -30,8 +30,9 @@ class Certificate:
     and the counts are their sums. A group that is unseen or `too_small` goes to the reference.
 
     `effect` is what routing did to the quality of the calibration rows, and `guarded` says why
-    fewer rows are routed than the promises allow, if so. Where a list of levels was certified
-    together, this is the certificate at one `level`; see `options` and `select`.
+    fewer rows are routed than the promises allow, if so. If none is, `refused_by` names any guard
+    that is the cause. Where a list of levels was certified together, this is the certificate at one
+    `level`; see `options` and `select`.
     """
 
     promises: tuple[AnyPromise, ...]
@@ -51,6 +52,7 @@ class Certificate:
     guarded: str = ""
     level: float | None = None
     alternatives: tuple["Certificate", ...] = ()
+    refused_by: str | None = None
 
     state_type: ClassVar[Any]
 

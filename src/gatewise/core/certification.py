@@ -103,7 +103,7 @@ def _certify_rows(
         if not passing[last]:
             stopped = f"The promise would allow routing {most:.1%}, but then {rule.harm}."
         if not passing.any():
-            return replace(refusal, advice=stopped)
+            return replace(refusal, advice=stopped, refused_by=rule.name)
     step = np.flatnonzero(passing)[-1]
     return replace(
         refusal,

@@ -28,12 +28,13 @@ UNLABELLED_LOG_LOSS_GROWTH = (0.1, 0.02)
 # The latest rows are a second sample, and a small one, so they are tested more leniently.
 LATEST_DELTA = 0.3
 
-SLOWER = "it would be no faster than the compiled reference alone"
+SPEED = "speed"
 
 
 class Guard(NamedTuple):
     """`allows` tells which steps of a path are harmless. `harm` says what the others would do."""
 
+    name: str
     harm: str
     allows: Callable[[Sequence[AnyPromise], Outcomes, Path], Bools | bool]
 
@@ -89,12 +90,21 @@ def _bounds_uncapped_errors(
 
 ALWAYS = (
     Guard(
+        "repeats",
         "a few rows that come very often would break the promise on traffic (if the log is a true "
         'sample of traffic, fit on fresh rows with repeats="traffic")',
         _keeps_on_traffic,
     ),
-    Guard("some classes would lose far more of their recall than the others", _spares_each_class),
-    Guard("errors above the cap, or one target's, would grow too much", _bounds_uncapped_errors),
+    Guard(
+        "classes",
+        "some classes would lose far more of their recall than the others",
+        _spares_each_class,
+    ),
+    Guard(
+        "large errors",
+        "errors above the cap, or one target's, would grow too much",
+        _bounds_uncapped_errors,
+    ),
 )
 
 
@@ -108,6 +118,7 @@ def on_probabilities(labelled: bool) -> Guard:
         return np.asarray(mean <= mean[0] + max(growth * mean[0], floor))
 
     return Guard(
+        "probabilities",
         "the probabilities would be worse than the reference's (if only the labels matter, fit "
         "with `guard_proba=False`)",
         allows,
@@ -116,7 +127,11 @@ def on_probabilities(labelled: bool) -> Guard:
 
 def on_speed(least_share: float) -> Guard:
     """Return the guard by which enough rows must be routed to pay for routing them, or none is."""
-    return Guard(SLOWER, lambda _, __, path: path.n_routed >= least_share * path.n_rows)
+    return Guard(
+        SPEED,
+        "it would be no faster than the compiled reference alone",
+        lambda _, __, path: path.n_routed >= least_share * path.n_rows,
+    )
 
 
 def on_latest_rows(latest: ScoredRows) -> Guard:
@@ -136,7 +151,7 @@ def on_latest_rows(latest: ScoredRows) -> Guard:
                 holds &= passing | (own.n_routed == 0)
         return np.asarray(holds[own.steps_at(path.thresholds)])
 
-    return Guard("the promise would not hold on the latest rows", allows)
+    return Guard("time", "the promise would not hold on the latest rows", allows)
 
 
 def _keeps_as_observed(

@@ -311,7 +311,8 @@ class BaseRouter(BaseEstimator, ABC):  # type: ignore[misc]
         self.calibration_rows_ = used.positions
         certificate = self._policy.certificate
         by_default = not asked_levels(vars(self)) and certificate.alpha is None
-        if by_default and not certificate.certified and guards.SLOWER not in certificate.detail:
+        is_slower = any(part.refused_by == guards.SPEED for part in certificate.by_group.values())
+        if by_default and not certificate.certified and not is_slower:
             ((name, level),) = certificate.levels.items()
             warnings.warn(
                 f"The default promise, {name}={level:g}, cannot be certified, so every row goes to "
