@@ -32,7 +32,6 @@ from gatewise.training.selection import Selection
 WIDE = 128
 RETRAINED_FOLDS = 3
 ERROR_FRACTION = 0.3
-LEAST_COST = 80  # of a distilled surrogate and its gate, once they have read the row
 
 
 class Distilled(NamedTuple):
@@ -97,36 +96,25 @@ class Distillation:
             corpus = Corpus.read(labelled.real.rows, self.embedding)
         self.report("Training the surrogate")
         if self.surrogate == "early_exit" or (selects and isinstance(self.gate, str)):
-            stage = self._cheapest(labelled, task)
+            stage = self._selected(labelled, task)
         else:
             stage = self._stage(labelled, self._surrogate(labelled, corpus), corpus)
         return Distilled(labelled.reference, stage, task, self._direct(labelled, corpus))
 
-    def _cheapest(self, labelled: LabelledRows, task: Task) -> Stage:
-        """Try the reference's own first trees and, unless only they are wanted, distilled ones."""
+    def _selected(self, labelled: LabelledRows, task: Task) -> Stage:
+        def sizes() -> Iterable[Any]:
+            if not len(labelled.for_gate):  # each size would need its own folds for the gate
+                return [self._surrogate(labelled, None)]
+            return self._distilled(labelled, None, surrogates.MOST_STEPS)
+
         selection = Selection(
             labelled, task, self.request, self.n_calibration, self.errors, self.rng
         )
-        reference, matrix = selection.reference, selection.sample.rows.matrix
-        stops_early = self._why_no_early_exit(labelled) is None
-        if stops_early and task.classifies:
-            gate = gates.confidence_gate(reference.schema)
-            exits = early_exit.exits(reference, matrix)
-            selection.offer(exits, lambda surrogate: Stage(Model(PAIR[0], surrogate), gate))
-        # Where even a small surrogate and gate would lose, training them is a waste of time.
-        can_win = min(selection.least_cost, reference.cost) > 6 * matrix.shape[1] + LEAST_COST
-        if self.surrogate != "early_exit" and (can_win or not stops_early):
-            sizes: Iterable[Any] = self._distilled(labelled, None, surrogates.MOST_STEPS)
-            if not len(labelled.for_gate):  # each size would need its own folds for the gate
-                sizes = [self._surrogate(labelled, None)]
-            selection.offer(sizes, lambda surrogate: self._stage(labelled, surrogate, None))
-        if stops_early and not task.classifies:
-            selection.offer(
-                early_exit.first_trees(reference, matrix),
-                lambda surrogate: self._stage(labelled, surrogate, None, learnt_rows=False),
-            )
-        assert selection.best is not None
-        return selection.best
+        return selection.cheapest(
+            stops_early=self._why_no_early_exit(labelled) is None,
+            distilled=None if self.surrogate == "early_exit" else sizes,
+            with_gate=lambda surrogate, learnt: self._stage(labelled, surrogate, None, learnt),
+        )
 
     def _why_no_early_exit(self, labelled: LabelledRows) -> str | None:
         if not early_exit.can_stop_early(labelled.reference):

@@ -13,13 +13,15 @@ import numpy as np
 from gatewise.core import guards
 from gatewise.core.certification import issue
 from gatewise.core.labels import LabelIndex
+from gatewise.core.logged import PAIR
 from gatewise.core.paths import ScoredRows
 from gatewise.core.promises import make_options
 from gatewise.core.task import Task
 from gatewise.runtime.early_exit import EarlyExit, with_likeliest
 from gatewise.runtime.predictors import Compiled
-from gatewise.runtime.stages import Stage
+from gatewise.runtime.stages import Model, Stage
 from gatewise.stats.arrays import Array, Floats
+from gatewise.training import early_exit, gates
 from gatewise.training.calibration import Request
 from gatewise.training.error_scale import ErrorScale
 from gatewise.training.probabilities import Probabilities
@@ -28,10 +30,14 @@ from gatewise.training.samples import Sample
 
 N_DRAWS = 5
 MOST_ROWS = 40_000
+# The fewest nanoseconds that a distilled surrogate and its gate take: to read each column of a row,
+# and for the rest.
+COLUMN_COST = 6
+LEAST_COST = 80
 
 
 class Selection:
-    """Keeps the `best` of the stages that it is offered.
+    """Finds the stage that keeps the promise at the least cost.
 
     It judges each by calibrating it several times, on as many rows as will really calibrate. They
     are drawn from the training side, and labelled as if the reference knew its own errors.
@@ -66,7 +72,32 @@ class Selection:
         self.best: Stage | None = None
         self.least_cost = math.inf
 
-    def offer(self, surrogates: Iterable[Compiled], stage_of: Callable[[Compiled], Stage]) -> None:
+    def cheapest(
+        self,
+        stops_early: bool,
+        distilled: Callable[[], Iterable[Compiled]] | None,
+        with_gate: Callable[[Compiled, bool], Stage],
+    ) -> Stage:
+        """Try the reference's own first trees if it `stops_early`, and any `distilled` sizes.
+
+        `with_gate` takes a surrogate, and whether that has learnt the training rows.
+        """
+        reference, matrix = self.reference, self.sample.rows.matrix
+        if stops_early and self._task.classifies:
+            gate = gates.confidence_gate(reference.schema)
+            exits = early_exit.exits(reference, matrix)
+            self._offer(exits, lambda surrogate: Stage(Model(PAIR[0], surrogate), gate))
+        # Where even a small surrogate and gate would lose, training them is a waste of time.
+        can_win = min(self.least_cost, reference.cost) > COLUMN_COST * matrix.shape[1] + LEAST_COST
+        if distilled is not None and (can_win or not stops_early):
+            self._offer(distilled(), lambda surrogate: with_gate(surrogate, True))
+        if stops_early and not self._task.classifies:
+            first_trees = early_exit.first_trees(reference, matrix)
+            self._offer(first_trees, lambda surrogate: with_gate(surrogate, False))
+        assert self.best is not None
+        return self.best
+
+    def _offer(self, surrogates: Iterable[Compiled], stage_of: Callable[[Compiled], Stage]) -> None:
         """Try one kind of surrogate at one size after another, until that no longer helps."""
         least = math.inf
         for surrogate in surrogates:
