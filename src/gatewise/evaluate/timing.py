@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +15,8 @@ from gatewise.runtime.programs.choice import eagerly
 from gatewise.training.importing.inspection import is_local
 
 MOST_ROWS = 20_000
+# Fewer rows do not stand for a large batch, and are not worth the seconds to compile its kernels.
+LARGE_BATCH = 2048
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def why_routing_does_not_pay(policy: Policy, rows: Rows) -> str | None:
             "compiled. `surrogate='auto'` takes the cheapest way."
         )
     # A slow reference shows on a few rows, and a quick one only once its overhead is spread out.
-    for n_rows in (128, 2048, MOST_ROWS):
+    for n_rows in (128, LARGE_BATCH, MOST_ROWS):
         speed = measure_speed(policy, rows[:n_rows].as_given(), seconds=0)
         if n_rows >= len(rows) or n_rows * (speed.reference_seconds or 0) > 0.05:
             break
@@ -83,7 +86,7 @@ def measure_speed(policy: Policy, X: Any, seconds: float = 0.5) -> Speed:
     for turn in range(20):
         for name, run in runs.items():
             start = time.perf_counter()
-            with eagerly():
+            with eagerly() if len(rows) >= LARGE_BATCH else nullcontext():
                 run(rows)
             least[name] = min(least[name], (time.perf_counter() - start) / max(len(rows), 1))
         if turn and time.perf_counter() > deadline:
