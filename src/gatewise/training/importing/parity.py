@@ -36,14 +36,19 @@ def rounding_error(model: Any, program: Trees) -> float:
     The trees reach the same leaves and add them in float64. XGBoost adds them in float32, so its
     error grows with the base score.
     """
-    precision = np.finfo(
-        np.float32 if library_of(split_pipeline(model)[1]) is from_xgboost else np.float64
-    )
+    if library_of(split_pipeline(model)[1]) is from_xgboost:
+        precision, largest = float(np.finfo(np.float32).eps), _largest_leaves(program)
+    else:  # a rough bound is still tiny, and spares many passes over a deep forest
+        precision = float(np.finfo(np.float64).eps)
+        largest = np.full(len(program.roots), np.abs(program.leaves).max(initial=0))
+    totals = np.bincount(program.outputs, largest, len(program.base))
+    n_roundings = np.bincount(program.outputs).max(initial=0) + 2
+    return float(n_roundings * precision * (totals + np.abs(program.base)).max() / program.divisor)
+
+
+def _largest_leaves(program: Trees) -> Floats:
+    """Return the largest absolute value in each tree."""
     largest = np.r_[np.zeros(len(program.feature)), np.abs(program.leaves[::-1]).max(axis=1)]
     while not np.array_equal(below := largest[program.children].max(axis=1), largest[: len(below)]):
         largest[: len(below)] = below
-    totals = np.bincount(program.outputs, largest[program.roots], len(program.base))
-    n_roundings = np.bincount(program.outputs).max(initial=0) + 2
-    return float(
-        n_roundings * precision.eps * (totals + np.abs(program.base)).max() / program.divisor
-    )
+    return np.asarray(largest[program.roots])
