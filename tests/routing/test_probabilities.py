@@ -122,6 +122,19 @@ def test_the_file_and_the_comparison_use_the_tempering(options, tmp_path):
     np.testing.assert_array_equal(loaded.predict_proba(NEW), proba)
 
 
+def test_the_guard_is_not_flattered_by_a_fit_to_its_own_rows():
+    """These probabilities are the true ones, so any gain from tempering them is overfitting."""
+    gains = []
+    for seed in range(20):
+        (X, y), classes = draw(3200, seed), np.arange(3)
+        true, scores = Probabilities(reference(X), classes, reference(X), classes, y), X[:, 0]
+        tempered = true.tempered_by(true.fit_tempering(scores), scores)
+        both = tempered, true.tempered_out_of_fold(scores)
+        gains.append([np.diff(each.log_losses()).mean() for each in both])
+    own_rows, other_rows = np.mean(gains, axis=0)
+    assert other_rows < 0 < own_rows
+
+
 @pytest.mark.parametrize(("y", "weights"), [(["c"], [0, 0, 1]), (None, [0.5, 0.3, 0.2])])
 def test_a_class_that_the_surrogate_lacks_counts_against_it(y, weights):
     ours, theirs = np.array([[0.4, 0.6]]), np.array([[0.5, 0.3, 0.2]])

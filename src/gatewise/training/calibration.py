@@ -188,7 +188,7 @@ def _with_tempering(
     if not is_close and not isinstance(policy.predictor(0), EarlyExit):
         tempering = proba.fit_tempering(rows.scores)
     if tempering is not None:
-        log_loss = proba.tempered_by(tempering, rows.scores).log_losses()
+        log_loss = proba.tempered_out_of_fold(rows.scores).log_losses()
         outcomes = replace(outcomes, log_loss=log_loss)
     return replace(policy, tempering=tempering), replace(rows, outcomes=outcomes)
 

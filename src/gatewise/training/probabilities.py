@@ -15,6 +15,8 @@ from gatewise.training.samples import Sample
 MOST_ROWS = 10_000
 ROWS_A_KNOT = 400
 MOST_KNOTS = 8
+N_FOLDS = 3
+PRIOR_ROWS = 100  # how many labels the reference's probabilities are worth at each knot
 SHARPNESS = (0.02, 20.0)
 # A tree's zeros want a high floor, and a network that is far too sure a low one.
 FLOORS = (1e-3, 1e-6, 1e-30)
@@ -38,11 +40,20 @@ class Probabilities:
     def tempered_by(self, tempering: Tempering, scores: Floats) -> "Probabilities":
         return replace(self, ours=tempering(self.ours, scores))
 
-    def fit_tempering(self, scores: Floats) -> Tempering | None:
-        """Return the tempering with the least log loss, or None if no row has a score to go by.
+    def tempered_out_of_fold(self, scores: Floats) -> "Probabilities":
+        """Temper each row by a fit to other rows, since a fit to its own would flatter it."""
+        ours, folds = self.ours.copy(), np.arange(len(scores)) % N_FOLDS
+        for fold in range(N_FOLDS):
+            held = folds == fold
+            if (tempering := self.fit_tempering(np.where(held, np.nan, scores))) is not None:
+                ours[held] = tempering(self.ours[held], scores[held])
+        return replace(self, ours=ours)
 
-        The temperature follows the gate's score, so one fit serves every threshold. Labels count
-        for half of the target and the reference for the other: among the safest rows errors are too
+    def fit_tempering(self, scores: Floats) -> Tempering | None:
+        """Return the tempering with the least log loss on the rows with a score, if there are any.
+
+        The temperature follows the gate's score, so one fit serves every threshold. The
+        reference's probabilities are a prior for the labels: among the safest rows, errors are too
         rare for labels alone to say how sure to be.
         """
         rows = np.flatnonzero(np.isfinite(scores) & np.isfinite(self.ours).all(axis=1))
@@ -52,7 +63,9 @@ class Probabilities:
         n_knots = int(np.clip(len(rows) // ROWS_A_KNOT, 2, MOST_KNOTS))
         knots = np.unique(np.quantile(scores[rows], (np.arange(n_knots) + 0.5) / n_knots))
         basis = np.column_stack([np.interp(scores[rows], knots, e) for e in np.eye(len(knots))])
-        target = (self._truth(self.our_classes) + self._expected(self.our_classes))[rows] / 2
+        prior = PRIOR_ROWS / (PRIOR_ROWS + len(rows) / len(knots))
+        target = (1 - prior) * self._truth(self.our_classes)[rows]
+        target += prior * self._expected(self.our_classes)[rows]
         fits = [_fit_sharpness(np.log(self.ours[rows] + f), target, basis) for f in FLOORS]
         best = int(np.argmin([loss for loss, _ in fits]))
         return Tempering(knots, fits[best][1], FLOORS[best])
