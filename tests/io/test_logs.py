@@ -10,7 +10,7 @@ import pytest
 
 import gatewise as gw
 from gatewise.core.errors import InputError
-from gatewise.io.logs.names import match_model
+from gatewise.io.model_names import match_model
 from gatewise.io.tables import read_table
 
 MODELS = ["small", "large"]

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import gatewise.cli.serve
+import gatewise.gateway.http.served_chat
 import gatewise.serve.http.run  # noqa: F401
 from gatewise.cli import main
 from gatewise.serve.files import WatchedFile

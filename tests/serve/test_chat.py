@@ -15,10 +15,15 @@ from openai.types.shared import ErrorObject
 
 import gatewise as gw
 from gatewise.cli import main
-from gatewise.serve.chat_rows import row_of
+from gatewise.gateway.chat_policy import ChatPolicy
+from gatewise.gateway.endpoint import Endpoint
+from gatewise.gateway.http.served_chat import ServedChat
+from gatewise.gateway.protocols import PROTOCOLS
+from gatewise.gateway.request import Request
+from gatewise.gateway.served_route import ServedRoute
 from gatewise.serve.http.app import make_app
 from gatewise.serve.service import Service
-from gatewise.serve.settings import ChatSettings, Endpoint, Settings
+from gatewise.serve.settings import Settings
 
 EASY = [{"role": "user", "content": "say hello 7"}]
 HARD = [{"role": "user", "content": "prove the lemma 7"}]
@@ -89,12 +94,14 @@ def test_only_requests_like_those_of_calibration_are_scored(files):
     policy = gw.load_policy(files / "prompts.gw")
 
     def prompt(messages, also=(), **fields):
-        return row_of({"messages": messages} | fields, policy, also)
+        request = Request(PROTOCOLS["chat"], {"messages": messages} | fields)
+        return (ChatPolicy(policy, {}, also).row_of(request) or {}).get("text")
 
     text, system = {"type": "text", "text": "a"}, {"role": "system", "content": "Be brief."}
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
     talk = [*HARD, {"role": "assistant", "content": "No."}, *EASY]
-    assert prompt([system, *EASY], tools=[]) == prompt(talk, ["conversations"]) == "say hello 7"
+    assert prompt(EASY, tools=[]) == prompt(talk, ["conversations"]) == "say hello 7"
+    assert (prompt([system, *EASY]), prompt([system, *EASY], ["system"])) == (None, "say hello 7")
     assert prompt([{"role": "user", "content": [text, text]}]) == "a\na"
     assert prompt([{"role": "user", "content": [text, image]}], ["conversations", "tools"]) is None
     assert prompt(talk) is prompt([system]) is prompt([{"role": "user", "content": " "}]) is None
@@ -156,9 +163,8 @@ def test_the_reference_answers_when_the_gate_or_the_ledger_fails(files, upstream
         raise RuntimeError("say hello 7") if broken == "gate" else sqlite3.OperationalError("full")
 
     sides = zip(("surrogate", "reference"), upstreams, strict=True)
-    chat = ChatSettings(
-        *(Endpoint(s, f"http://127.0.0.1:{u.server_port}", s, 20) for s, u in sides)
-    )
+    endpoints = (Endpoint(s, "{}", f"http://127.0.0.1:{u.server_port}", s, 20) for s, u in sides)
+    chat = ServedChat(ServedRoute(*endpoints, ()))
     with mock.patch.dict(os.environ, NO_PROXY="127.0.0.1"):
         service = Service(Settings((files / "prompts.gw",), files / "ledger", chat=chat))
         app = make_app(service)
@@ -169,7 +175,9 @@ def test_the_reference_answers_when_the_gate_or_the_ledger_fails(files, upstream
 
     async def send():
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as http:
-            return await http.post("http://localhost/v1/chat/completions", json={"messages": EASY})
+            reply = await http.post("http://localhost/v1/chat/completions", json={"messages": EASY})
+        await chat.close()
+        return reply
 
     with closing(service):
         response = asyncio.run(send())
@@ -256,3 +264,24 @@ def test_a_local_upstream_is_never_asked_through_a_proxy(serve, upstreams, upstr
     server = serve("prompts.gw", *upstream_options(), HTTP_PROXY=address, **KEYS)
     server.post("chat/completions", {"messages": EASY})
     assert (len(cheap.seen), posing_as_proxy.seen) == (1, [])
+
+
+def test_a_request_for_the_surrogate_gets_it(proxy, upstreams):
+    response = proxy().http.post("/v1/chat/completions", json={"model": "cheap", "messages": HARD})
+    assert (response.json()["model"], upstreams[1].seen) == ("cheap", [])
+
+
+def test_a_cascade_is_served_only_on_its_own_models_and_confidence(
+    files, upstream_options, proxy, capsys
+):
+    log = pd.DataFrame({"prompt": [f"say hello {n}" for n in range(900)]})
+    log["sure"] = [-(n % 10) / 5 for n in range(900)]
+    router = gw.Router(models=["cheap", "large"], confidence={"cheap": "sure"}, text="prompt")
+    gw.save(router.fit(log, log["sure"] > -1), files / "prompts.gw")
+    command = ["serve", files / "prompts.gw", "--port", 0, *upstream_options()]
+    same = "--reference-logged-as", "large"
+    for options, advice in (((), "--reference-logged-as to 'large'"), (same, "-confidence how")):
+        assert main([*map(str, command), *options]) == 2
+        assert advice in capsys.readouterr().err
+    text, headers = ask(proxy(*same, "--surrogate-confidence", "mean"))
+    assert (text, headers["x-gatewise-reason"]) == ("from dear", "not-certified"), "it gave none"

@@ -252,7 +252,7 @@ UPSTREAMS = [*UPSTREAM, "--reference-url", "http://127.0.0.1:1/v1", "--reference
         (["router.gw", "--ledger", "other.gw"], "not a database"),
         (["router.gw", "--sets", "other.gw"], "two alike"),
         (["router.gw", "--review-budget", "0.1"], "none are served"),
-        (["router.gw", *UPSTREAMS], "reads the prompt alone"),
+        (["router.gw", *UPSTREAMS], "reads the prompt or the request"),
         (["prompts.gw", *UPSTREAM], "no default upstream"),
         (["missing.gw"], "no file"),
     ],

@@ -1,6 +1,5 @@
 """`gatewise serve`: a .gw file behind HTTP, with its ledger."""
 
-import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,11 +9,12 @@ from cyclopts import Group, Parameter
 
 from gatewise.cli.options import flag_group
 from gatewise.core.errors import InputError, MissingExtraError
+from gatewise.gateway.endpoint import ChatKind, Confidence, Endpoint
 from gatewise.monitor.detector import PATIENCE
 from gatewise.monitor.supervisor import AUDIT_RATE, MAX_WAIT, MonitorSettings
-from gatewise.serve.settings import ChatKind, ChatSettings, Endpoint, Settings, Side, default_ledger
+from gatewise.serve.settings import Access, Settings, default_ledger, secret
 
-_EXTRA = ("litestar", "uvicorn", "httptools", "httpx", "prometheus_client")
+_EXTRA = ("aiohttp", "jsonschema", "litestar", "prometheus_client", "uvicorn")
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,12 @@ class ChatOptions:
         surrogate_url: The cheap upstream's base URL. Its key comes from GATEWISE_SURROGATE_KEY.
         surrogate_model: The model to ask it for.
         surrogate_timeout: The seconds it may take to answer, or between two parts of a stream.
+        surrogate_logged_as: Its name in the router's log, if it is the same model by another name.
+        surrogate_confidence: For a cascade, how the log made a confidence from log-probabilities.
         reference_url: The expensive upstream's base URL. Its key comes from GATEWISE_REFERENCE_KEY.
         reference_model: The model to ask it for.
         reference_timeout: The seconds it may take to answer, or between two parts of a stream.
+        reference_logged_as: Its name in the router's log, if it is the same model by another name.
         also_route: A kind of request that calibration covered, besides single prompts. May be
             repeated.
     """
@@ -54,18 +57,30 @@ class ChatOptions:
     surrogate_url: str | None = None
     surrogate_model: str | None = None
     surrogate_timeout: float = 60.0
+    surrogate_logged_as: str | None = None
+    surrogate_confidence: Confidence | None = None
     reference_url: str | None = None
     reference_model: str | None = None
     reference_timeout: float = 600.0
+    reference_logged_as: str | None = None
     also_route: Annotated[tuple[ChatKind, ...], Parameter(negative="")] = ()
 
-    def endpoint(self, side: Side) -> Endpoint:
+    def endpoint(self, side: str) -> Endpoint:
         url, model, timeout = (getattr(self, f"{side}_{x}") for x in ("url", "model", "timeout"))
         if not url or not model:
             raise InputError(
                 f"The chat proxy needs --{side}-url and --{side}-model. It has no default upstream."
             )
-        return Endpoint(side, url, model, timeout, _secret(f"GATEWISE_{side.upper()}_KEY"))
+        return Endpoint(
+            side,
+            f"`{side}_{{}}`",
+            url,
+            model,
+            timeout,
+            secret(f"GATEWISE_{side.upper()}_KEY"),
+            confidence=self.surrogate_confidence,
+            logged_as=getattr(self, f"{side}_logged_as"),
+        )
 
 
 _LEDGER = Group("Ledger", sort_key=0.2)
@@ -77,9 +92,9 @@ def serve(
     *,
     sets: Path | None = None,
     review_budget: float | None = None,
-    host: str = Settings.host,
-    port: int = Settings.port,
-    max_body: int = Settings.max_body,
+    host: str = Access.host,
+    port: int = Access.port,
+    max_body: int = Access.max_body,
     monitor: Annotated[MonitorOptions | None, flag_group("Monitor", 0.1)] = None,
     ledger: Annotated[Path | None, Parameter(group=_LEDGER)] = None,
     keep_days: Annotated[float, Parameter(group=_LEDGER)] = Settings.keep_days,
@@ -103,15 +118,16 @@ def serve(
         keep_bytes: How many bytes they may take. Beyond that, the oldest are deleted.
         store_inputs: Also keep each row or prompt in the ledger.
     """
-    if not all(map(find_spec, _EXTRA)):
-        raise MissingExtraError.of("serve", "The server")
+    require_extra("The server")
     from gatewise.serve.http.run import run
 
     proxy = None
     if chat is not None and chat != ChatOptions():
-        proxy = ChatSettings(
-            chat.endpoint("surrogate"), chat.endpoint("reference"), chat.also_route
-        )
+        from gatewise.gateway.http.served_chat import ServedChat
+        from gatewise.gateway.served_route import ServedRoute
+
+        endpoints = chat.endpoint("surrogate"), chat.endpoint("reference")
+        proxy = ServedChat(ServedRoute(*endpoints, chat.also_route))
     settings = Settings(
         files=(model,) if sets is None else (model, sets),
         ledger=ledger or default_ledger(model),
@@ -121,14 +137,12 @@ def serve(
         keep_days=keep_days,
         keep_rows=keep_rows,
         keep_bytes=keep_bytes,
-        host=host,
-        port=port,
-        max_body=max_body,
-        token=_secret("GATEWISE_TOKEN"),
+        access=Access(host, port, max_body, secret("GATEWISE_TOKEN")),
         chat=proxy,
     )
     run(settings)
 
 
-def _secret(variable: str) -> str:
-    return os.environ.get(variable, "").strip()
+def require_extra(needed_by: str) -> None:
+    if not all(map(find_spec, _EXTRA)):
+        raise MissingExtraError.of("serve", needed_by)

@@ -1,18 +1,17 @@
 """Where a model is served, and on what terms."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import parse_qs, urlsplit
 
 from gatewise.core.checks import check_number
 from gatewise.core.errors import InputError
-from gatewise.gateway.prices import Price
+from gatewise.gateway.prices import Price, Usage
 from gatewise.gateway.protocols.base import ProtocolName
-from gatewise.serve.settings import check_secret
 
 # How an answer's log-probabilities become one number: their mean, sum or least, or e to the mean.
-Confidence = Literal["mean", "sum", "min", "probability"]
+Confidence = Literal["mean", "sum", "min", "probability", "none"]
+ChatKind = Literal["system", "tools", "conversations", "settings"]
 KeyHeader = Literal["authorization", "x-api-key", "api-key"]
 
 
@@ -34,7 +33,7 @@ class Endpoint:
     key_header: KeyHeader | None = None
     price: Price | None = None
     protocols: tuple[ProtocolName, ...] = ()
-    confidence: Confidence | Literal[False] | None = None
+    confidence: Confidence | None = None
     max_output: int = 4096
     logged_as: str | None = None
 
@@ -60,9 +59,10 @@ class Endpoint:
     def speaks(self, protocol: ProtocolName) -> bool:
         return not self.protocols or protocol in self.protocols
 
+    def cost_of(self, usage: Usage) -> float:
+        return self.price.of(usage) if self.price else 0.0
 
-def secret(variable: str) -> str:
-    """Return a key or token from the environment, or "" if it is not set."""
-    value = os.environ.get(variable, "").strip()
-    check_secret(variable, value)
-    return value
+    @property
+    def title(self) -> str:
+        """Its name at the start of a sentence."""
+        return f"The {'' if self.name in ('surrogate', 'reference') else 'model '}{self.name}"

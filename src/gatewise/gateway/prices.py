@@ -4,6 +4,8 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from msgspec import Meta, Struct
 
+from gatewise.io.model_names import listed_prices
+
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
 
@@ -45,3 +47,8 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
     def _rates(self) -> tuple[float, ...]:
         cached = (self.input if r is None else r for r in (self.cache_read, self.cache_write))
         return self.input, self.output, *cached
+
+
+def listed_price(model: str) -> Price | None:
+    found = listed_prices(model)
+    return None if found is None else Price(*found)

@@ -1,6 +1,7 @@
 """An upstream's reply: read as far as a decision needs, and then relayed."""
 
 import json
+import math
 import re
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
@@ -22,6 +23,7 @@ _EVENT = re.compile(rb".*?(?:\n\r?\n|\r\r)", re.DOTALL)
 _DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 _CHARACTERS_A_TOKEN = 4
+_LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity
 
 
 class Reply:
@@ -53,7 +55,14 @@ class Reply:
             return f"failed with status {self.status}"
         if answer.error:
             return "ended in an error"
+        if self.was_cut_short:
+            return "is longer than max_output or the daily budget allows"
         return answer.refusal or ("" if answer.has_begun or answer.calls else "is empty")
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether a limit on tokens ended it that the client did not set."""
+        return self.answer.is_cut_off and any(n in self._added for n in self.protocol.limit_fields)
 
     @property
     def usage(self) -> Usage:
@@ -72,7 +81,18 @@ class Reply:
 
     @property
     def cost(self) -> float:
-        return self.endpoint.price.of(self.usage) if self.endpoint.price else 0.0
+        return self.endpoint.cost_of(self.usage)
+
+    @property
+    def confidence(self) -> float | None:
+        """How sure the model was, if it said."""
+        logprobs, measure = self.answer.logprobs, self.endpoint.confidence or "mean"
+        if not logprobs or measure == "none":
+            return None
+        logprobs = [max(logprob, _LEAST_LOGPROB) for logprob in logprobs]
+        mean = sum(logprobs) / len(logprobs)
+        measures = {"mean": mean, "sum": sum(logprobs), "min": min(logprobs)}
+        return measures.get(measure, math.exp(min(mean, 0)))
 
     async def receive(
         self, response: ClientResponse, added: Collection[str], enough: Callable[[Answer], bool]
@@ -135,7 +155,7 @@ class Reply:
             if self.answer.is_finished:
                 yield last
         if not self.answer.is_finished and not self.answer.error:
-            self.answer.error = f"The {self.endpoint.name}'s stream broke off."
+            self.answer.error = f"{self.endpoint.title}'s stream broke off."
             yield self.protocol.error_event(self.answer.error)
 
     def _read_event(self, event: bytes) -> bytes:
@@ -154,7 +174,7 @@ class Reply:
         return without_key(event, self.endpoint) if self.answer.error else event
 
     def _sentence(self, what: str) -> str:
-        text = f"The {self.endpoint.name} {what.removesuffix('.')}."
+        text = f"{self.endpoint.title} {what.removesuffix('.')}."
         return text.encode(errors="replace").decode()
 
 

@@ -124,7 +124,7 @@ class Upstream:
     ) -> Json:
         """Return the fields that the gateway adds for its own use."""
         added = protocol.asking_for_usage(body) if self.endpoint.price else {}
-        if logprobs:
+        if logprobs and self.endpoint.confidence != "none":
             added |= protocol.asking_for_logprobs(body)
         added = {name: value for name, value in added.items() if name not in refused}
         if limit is not None:

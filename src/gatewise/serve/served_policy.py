@@ -48,30 +48,12 @@ class ServedPolicy(ServedFile):
     def statement(self) -> str:
         return (self.policy.certificate if self.policy.routes else self.policy).describe()
 
-    @property
-    def takes_prompts(self) -> bool:
-        """Whether the gate reads one text or request alone, to choose between two models."""
-        policy = self.policy
-        kinds = [c.kind for c in policy.schema.columns if c.name in policy.feature_names]
-        return kinds == ["text"] and len(policy.used_names) == 2
-
     def configure(self, settings: Settings) -> None:
         self._store_inputs = settings.store_inputs
         self.supervisor = Supervisor(self.policy, settings.monitor, self.supervisor.to_state())
 
     def warm_up(self) -> None:
-        schema = self.policy.schema
-        plain: dict[str, Cell] = {"date": "2000-01-01", "text": "a"}
-        row = [c.levels[0] if c.levels else plain.get(c.kind, 0) for c in schema.columns]
-        for n_rows in (1, 1 if schema.text_positions else BLOCK):
-            rows = schema.read(as_array(schema, [row] * n_rows))
-            rows.matrix[:, schema.text_positions] = 1.0  # the gate skips a request of a new kind
-            with eagerly():
-                self.policy.score(rows)
-                for model in self.policy.models:
-                    if model.predictor is not None and model.predictor.is_at_hand:
-                        model.predictor.answers(rows)
-        RiskMonitor().update([False])
+        warm_up(self.policy)
 
     def decide(
         self, rows: list[Row], stamp: Stamp, answer: bool, chat: bool = False
@@ -132,3 +114,19 @@ class ServedPolicy(ServedFile):
             scores = np.array([entry.score for entry in entries], np.float64)
             audits = [msgspec.convert(json.loads(e.detail), Audit) for e in entries if e.detail]
             self.supervisor.record(scores, audits, entries[0].time)
+
+
+def warm_up(policy: Policy) -> None:
+    """Load the compiled code that a policy and its monitor use."""
+    schema = policy.schema
+    plain: dict[str, Cell] = {"date": "2000-01-01", "text": "a"}
+    row = [c.levels[0] if c.levels else plain.get(c.kind, 0) for c in schema.columns]
+    for n_rows in (1, 1 if schema.text_positions else BLOCK):
+        rows = schema.read(as_array(schema, [row] * n_rows))
+        rows.matrix[:, schema.text_positions] = 1.0  # the gate skips a request of a new kind
+        with eagerly():
+            policy.score(rows)
+            for model in policy.models:
+                if model.predictor is not None and model.predictor.is_at_hand:
+                    model.predictor.answers(rows)
+    RiskMonitor().update([False])

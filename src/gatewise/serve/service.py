@@ -293,12 +293,8 @@ class Service:
         return self.served[kind]
 
     def _check_fit(self, served: ServedFile) -> None:
-        if self.settings.chat and isinstance(served, ServedPolicy) and not served.takes_prompts:
-            policy = served.policy
-            raise InputError(
-                "The chat proxy needs a router that reads the prompt alone and picks one of two "
-                f"models. This one reads {policy.feature_names} for {policy.used_names}."
-            )
+        if self.settings.chat and isinstance(served, ServedPolicy):
+            self.settings.chat.check(served.policy)
 
 
 def _given(report: Report) -> dict[str, Any]:

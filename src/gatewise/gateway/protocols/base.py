@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -93,7 +93,7 @@ class Protocol(ABC):
         """Tell whether the request reads or changes anything at the provider."""
 
     @abstractmethod
-    def question(self, system: str, text: str) -> Json:
+    def question(self, system: str, text: str, attachments: Sequence[Json] = ()) -> Json:
         """Return a request of the gateway's own, with one user message."""
 
     @abstractmethod

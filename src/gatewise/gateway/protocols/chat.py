@@ -1,6 +1,6 @@
 """OpenAI's Chat Completions."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from gatewise.gateway.prices import Usage
 from gatewise.gateway.protocols.base import Answer, Json, Protocol, uses_built_in_tools
@@ -14,9 +14,10 @@ class ChatCompletions(Protocol):
         searches = body.get("web_search_options") is not None
         return bool(body.get("store")) or searches or uses_built_in_tools(body)
 
-    def question(self, system: str, text: str) -> Json:
-        turns = [("system", system)] if system else []
-        return {"messages": [{"role": r, "content": c} for r, c in [*turns, ("user", text)]]}
+    def question(self, system: str, text: str, attachments: Sequence[Json] = ()) -> Json:
+        content = [{"type": "text", "text": text}, *attachments] if attachments else text
+        instructions = [{"role": "system", "content": system}] if system else []
+        return {"messages": [*instructions, {"role": "user", "content": content}]}
 
     def read(self, reply: Json, answer: Answer) -> None:
         self.read_event(reply, answer)

@@ -1,6 +1,7 @@
 """Anthropic's Messages, which has no log-probabilities."""
 
 import json
+from collections.abc import Sequence
 
 from gatewise.gateway.prices import Usage
 from gatewise.gateway.protocols.base import Answer, Json, Protocol, encode, uses_built_in_tools
@@ -20,8 +21,9 @@ class Messages(Protocol):
     def has_state(self, body: Json) -> bool:
         return bool(body.get("container") or body.get("mcp_servers")) or uses_built_in_tools(body)
 
-    def question(self, system: str, text: str) -> Json:
-        turns: Json = {"messages": [{"role": "user", "content": text}]}
+    def question(self, system: str, text: str, attachments: Sequence[Json] = ()) -> Json:
+        content = [{"type": "text", "text": text}, *attachments] if attachments else text
+        turns: Json = {"messages": [{"role": "user", "content": content}]}
         return turns | ({"system": system} if system else {})
 
     def read(self, reply: Json, answer: Answer) -> None:

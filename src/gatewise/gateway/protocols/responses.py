@@ -1,6 +1,6 @@
 """OpenAI's Responses."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from gatewise.gateway.prices import Usage
@@ -19,8 +19,10 @@ class Responses(Protocol):
         is_stored = body.get("store") is not False  # as the API has it by default
         return is_stored or any(map(body.get, _STATE)) or uses_built_in_tools(body)
 
-    def question(self, system: str, text: str) -> Json:
-        return {"input": text, "store": False} | ({"instructions": system} if system else {})
+    def question(self, system: str, text: str, attachments: Sequence[Json] = ()) -> Json:
+        content = [{"type": "input_text", "text": text}, *attachments]
+        turns = {"input": [{"role": "user", "content": content}], "store": False}
+        return turns | ({"instructions": system} if system else {})
 
     def read(self, reply: Json, answer: Answer) -> None:
         for item in reply.get("output") or ():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from gatewise.io.logs.names import split_name
+from gatewise.io.model_names import listed_prices
 
 # Dollars for a million tokens of input, and for a million of output.
 TokenPrices = tuple[float, float]
@@ -29,19 +29,6 @@ def call_costs(
     return {} if unknown else found
 
 
-def listed_prices(model: str) -> TokenPrices | None:
-    """Return a model's basic prices from the data inside the package genai-prices."""
-    from genai_prices import Usage, calc_price  # Slow to import, and seldom needed.
-
-    provider, *_ = split_name(model)
-    usage = Usage(input_tokens=1000, output_tokens=1000)  # Too few for a higher tier.
-    try:
-        price = calc_price(usage, model.rpartition("/")[2], provider_id=provider)
-    except LookupError:
-        return None
-    return float(1000 * price.input_price), float(1000 * price.output_price)
-
-
 def _costs(
     model: str, calls: pl.DataFrame, given: TokenPrices | None, zero_is_free: bool
 ) -> tuple[pl.Series, str]:
@@ -49,7 +36,8 @@ def _costs(
     if given is not None and _has_tokens(calls):
         return _at(given, calls), f"its tokens, {_in_words(given)}"
     unpriced = calls.filter(logged.is_null())
-    if _has_tokens(unpriced) and (listed := listed_prices(model)):
+    if _has_tokens(unpriced) and (found := listed_prices(model)):
+        listed = found[:2]
         source = f"its tokens, {_in_words(listed)} as genai-prices lists them"
         costs = logged.fill_null(_at(listed, calls))
         return costs, f"as logged, or else {source}" if logged.count() else source

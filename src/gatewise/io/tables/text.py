@@ -10,10 +10,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-import charset_normalizer
 import polars as pl
 
 from gatewise.core.errors import InputError
+from gatewise.io.encoding import NOT_TEXT, encoding_of
 from gatewise.io.tables.layout import (
     BATCH_CHARACTERS,
     HEAD_ROWS,
@@ -29,20 +29,18 @@ from gatewise.io.tables.layout import (
 )
 from gatewise.io.tables.nested import Record, decode_json, json_batch
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # In order of preference.
-_SEPARATORS = "\t;,|"  # Likewise: a name holds a comma more often than a tab or a semicolon.
+_SEPARATORS = "\t;,|"  # Preferred first: a name holds a comma more often than a tab.
 _NO_SEPARATOR = "\x1f"
 _LONGEST_CELL = 1 << 24
-_NOT_TEXT = "{} is not text in UTF-8, UTF-16 or Windows-1252. Save or unpack it as UTF-8 text."
 
 
 def open_delimited(path: Path, wanted: Collection[str], options: TableOptions) -> Source:
-    encoding = _encoding(path)
+    encoding = encoding_of(path)
     head_rows = HEAD_ROWS + (options.header_row or 0)
     with _opened(path, encoding) as stream:
         lines = list(islice(stream, head_rows))
         if "\0" in "".join(lines[:1]):
-            raise InputError(_NOT_TEXT.format(path))
+            raise InputError(NOT_TEXT.format(path))
         separator = _separator(lines, wanted, options)
         records = partial(_records, path, separator, options.literal_quotes)
         head = list(islice(records(chain(lines, stream), 1), head_rows))
@@ -182,7 +180,7 @@ def open_jsonl(path: Path, wanted: Collection[str], only_wanted: bool) -> Source
 
 def json_blocks(path: Path) -> Callable[[], Iterator[dict[int, Record]]]:
     """Return a function that goes through a file's objects by row number, a block at a time."""
-    encoding = _encoding(path)
+    encoding = encoding_of(path)
     if path.suffix.lower() == ".json" and (records := _json_document(path, encoding)):
         return lambda: iter([dict(enumerate(records, 1))])
 
@@ -218,24 +216,10 @@ def _json_object(path: Path, number: int, line: str) -> Record:
     return record
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        blocks = iter(lambda: file.read(1 << 20) + file.readline(1 << 24), b"")
-        sample = next((block for block in blocks if not block.isascii()), b"")
-        sample += file.read(len(sample) % 2 and b"\0" in sample)  # End on a whole UTF-16 unit.
-    matches = charset_normalizer.from_bytes(
-        sample, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
-    )
-    fitting = [name for match in matches for name in match.could_be_from_charset]
-    if not fitting:
-        raise InputError(_NOT_TEXT.format(path))
-    return min(fitting, key=_ENCODINGS.index).replace("utf_8", "utf_8_sig")
-
-
 @contextmanager
 def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     try:
         with path.open(encoding=encoding) as stream:
             yield stream
     except UnicodeError:
-        raise InputError(_NOT_TEXT.format(path)) from None
+        raise InputError(NOT_TEXT.format(path)) from None

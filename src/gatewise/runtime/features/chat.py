@@ -48,6 +48,7 @@ class Chat(NamedTuple):
         traits: What kind of request it is, with its "system" prompt. A plain prompt has none.
         unknown_fields: The names of the fields that this reader does not know.
         max_tokens: The limit on the answer's length, or 0.
+        turns: Each turn's role and text in order, after the system prompt's if there is one.
     """
 
     prompt: str
@@ -57,6 +58,7 @@ class Chat(NamedTuple):
     unknown_fields: frozenset[str] = frozenset()
     temperature: float = 1.0
     max_tokens: float = 0.0
+    turns: tuple[tuple[str, str], ...] = ()
 
     @property
     def length(self) -> int:
@@ -82,7 +84,19 @@ def read_chat(cell: Any) -> Chat | None:
     if not isinstance(cell, str):
         return None
     is_damaged = _STARTS_AS_JSON.match(cell) and _MENTIONS_MESSAGES.search(cell)
-    return Chat(cell, traits={"damaged": "yes"} if is_damaged else {})
+    return Chat(cell, traits={"damaged": "yes"} if is_damaged else {}, turns=(("user", cell),))
+
+
+def response_format(body: Json) -> tuple[Any, Any]:
+    """Return the type of answer that a request asks for and its JSON schema, or None for each."""
+    form = (
+        body.get("response_format")
+        or _field(body, "text", "format")
+        or _field(body, "output_config", "format")
+        or body.get("output_format")
+    )
+    schema = _field(form, "json_schema", "schema") or _field(form, "schema")
+    return _field(form, "type") or form, schema
 
 
 def _as_body(cell: Any) -> Json | None:
@@ -123,11 +137,13 @@ def _read_body(body: Json) -> Chat:
         else:
             roles.append(role)
             texts.append(text)
+    instructions = "\n".join(filter(None, system)).strip()
+    turns = [("system", instructions)] * bool(instructions) + [*zip(roles, texts, strict=True)]
     asked = [position for position, role in enumerate(roles) if role == "user"]
     prompt = texts.pop(asked[-1]) if asked else ""
     last_role = roles[-1] if roles else "system"
     traits = {
-        "system": "\n".join(filter(None, system)).strip(),
+        "system": instructions,
         "conversation": len(roles) > 1,
         "last_role": last_role != "user" and last_role,
         "media": sorted({_medium(part) for part in attachments}),
@@ -144,6 +160,7 @@ def _read_body(body: Json) -> Chat:
         frozenset(str(name) for name in body.keys() - _KNOWN_FIELDS if body[name] is not None),
         _amount(body.get("temperature"), 1.0),
         _amount(limit or body.get("max_tokens"), 0.0),
+        tuple(turns),
     )
 
 
@@ -211,16 +228,10 @@ def _tool_name(tool: Any) -> str:
 
 
 def _answer_traits(body: Json) -> Json:
-    form = (
-        body.get("response_format")
-        or _field(body, "text", "format")
-        or _field(body, "output_config", "format")
-        or body.get("output_format")
-    )
-    kind, thinking = _field(form, "type") or form, _field(body, "thinking", "type")
+    (kind, schema), thinking = response_format(body), _field(body, "thinking", "type")
     return {
         "response_format": kind != "text" and kind,
-        "schema": _field(form, "json_schema", "schema") or _field(form, "schema"),
+        "schema": schema,
         "reasoning_effort": body.get("reasoning_effort")
         or _field(body, "reasoning", "effort")
         or _field(body, "output_config", "effort"),

@@ -8,18 +8,16 @@ from importlib.metadata import version
 from typing import Any
 
 import msgspec
-from litestar import Litestar, MediaType, Request, Response, get, post
-from litestar.exceptions import HTTPException
+from litestar import Litestar, MediaType, Request, get, post
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from msgspec import UNSET
 from prometheus_client import generate_latest
 
-from gatewise.core.errors import InputError
 from gatewise.serve.http import page
-from gatewise.serve.http.access import AuthMiddleware, too_large
+from gatewise.serve.http.access import AuthMiddleware
 from gatewise.serve.http.batching import Batcher
-from gatewise.serve.http.chat import Proxy
+from gatewise.serve.http.errors import error_handlers
 from gatewise.serve.http.metrics import registry_of
 from gatewise.serve.http.openapi import describe_bodies
 from gatewise.serve.maintenance import Maintenance
@@ -41,10 +39,9 @@ from gatewise.serve.messages import (
     Status,
     StepRequest,
     decode,
-    failure,
     rows_of,
 )
-from gatewise.serve.service import Service, log
+from gatewise.serve.service import Service
 
 AnyRequest = Request[Any, Any, Any]
 
@@ -61,7 +58,7 @@ _FEEDBACK: msgspec.json.Decoder[Feedback | list[Feedback]] = msgspec.json.Decode
 def make_app(service: Service) -> AuthMiddleware:
     """Return the ASGI application. It closes the service when it shuts down."""
     settings, maintenance = service.settings, Maintenance(service)
-    proxy = None if settings.chat is None else Proxy(service, settings.chat)
+    proxy = settings.chat
 
     @asynccontextmanager
     async def lifespan(_: Litestar) -> AsyncIterator[None]:
@@ -74,12 +71,10 @@ def make_app(service: Service) -> AuthMiddleware:
 
     handlers = [*_deciding(service), *_reporting(service, maintenance)]
     app = Litestar(
-        handlers + (proxy.handlers() if proxy else []),
+        handlers + (proxy.handlers(service) if proxy else []),
         lifespan=[lifespan],
-        exception_handlers=dict.fromkeys(
-            [Exception, HTTPException], partial(_error_response, service)
-        ),
-        request_max_body_size=settings.max_body,
+        exception_handlers=error_handlers(service.counts, settings.access.max_body),
+        request_max_body_size=settings.access.max_body,
         logging_config=None,
         openapi_config=OpenAPIConfig(
             "gatewise",
@@ -89,7 +84,7 @@ def make_app(service: Service) -> AuthMiddleware:
         ),
     )
     describe_bodies(app)
-    return AuthMiddleware(app, settings.token, settings.max_body)
+    return AuthMiddleware(app, settings.access.token, settings.access.max_body)
 
 
 def _deciding(service: Service) -> list[Any]:
@@ -184,22 +179,3 @@ def _reporting(service: Service, maintenance: Maintenance) -> list[Any]:
         return page.render(service.status())
 
     return [status, reload, health, metrics, openapi, home]
-
-
-def _error_response(service: Service, _: AnyRequest, error: Exception) -> Response[bytes]:
-    headers = {}
-    if isinstance(error, HttpError):
-        status, message = error.status, str(error)
-    elif isinstance(error, HTTPException) and "client disconnected" in error.detail:
-        status, message = 408, "The body did not arrive."  # Litestar would count it as a 500
-    elif isinstance(error, HTTPException):
-        status, headers = error.status_code, error.headers or {}
-        message = too_large(service.settings.max_body) if status == 413 else error.detail
-    elif isinstance(error, InputError):
-        status, message = 400, str(error)
-    else:
-        status, message = 500, "The server failed. Its log has the cause."
-        log.error("A request failed", exc_info=error)
-    service.counts["errors", str(status)] += 1
-    body = failure(status, message)
-    return Response(body, status_code=status, media_type=MediaType.JSON, headers=headers)

@@ -4,7 +4,7 @@ from types import UnionType
 from typing import Any, get_args
 
 import msgspec
-from litestar import Litestar, Response
+from litestar import Litestar
 
 from gatewise.serve.messages import Failure
 
@@ -35,7 +35,7 @@ def describe_bodies(app: Litestar) -> None:
             operation, reply = item.post or item.get, handler.parsed_fn_signature.return_type
             if "body" in handler.opt:
                 operation.request_body = {"required": True, "content": content(handler.opt["body"])}
-            if not reply.is_subclass_of((Response, str)):
+            if not reply.is_subclass_of(str) and "relays" not in handler.opt:
                 operation.responses["200"].content = content(reply.annotation)
             operation.responses.pop("400", None)
             operation.responses["default"] = {"description": "Error", "content": content(Failure)}

@@ -5,6 +5,7 @@ import logging
 import socket
 import warnings
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -21,16 +22,11 @@ SEND_TIMEOUT = 300
 
 def run(settings: Settings) -> None:
     """Serve until the process is told to stop."""
-    with listen(settings.host, settings.port) as listener:
+    with listen(settings.access.host, settings.access.port) as listener:
         app = make_app(Service(settings))
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-        log.setLevel(logging.INFO)
-        warnings.simplefilter("always", UserWarning)  # a second alarm reads like the first
-        warnings.showwarning = lambda text, *_: log.warning("%s", text)
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        url = f"http://{host}:{listener.getsockname()[1]}"
-        names = " and ".join(map(str, settings.files))
-        log.info("Serving %s at %s with the ledger %s", names, url, settings.ledger)
+        announce(
+            listener, settings.access.host, " and ".join(map(str, settings.files)), settings.ledger
+        )
         run_on(listener, app)
 
 
@@ -45,6 +41,16 @@ def listen(host: str, port: int) -> socket.socket:
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # only on Linux
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * SEND_TIMEOUT)
     return listener
+
+
+def announce(listener: socket.socket, host: str, what: object, ledger: Path) -> None:
+    """Start the log, and say where the server is."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    warnings.simplefilter("always", UserWarning)  # a second alarm reads like the first
+    warnings.showwarning = lambda text, *_: log.warning("%s", text)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    log.info("Serving %s at %s with the ledger %s", what, url, ledger)
 
 
 def run_on(listener: socket.socket, app: Any) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gatewise.io.logs.names import match_model
 from gatewise.io.logs.requests import request_text
+from gatewise.io.model_names import match_model
 from gatewise.io.tables.nested import Record, dig
 
 # What LiteLLM logs as the user's message when it is told to keep messages out of the log.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 from gatewise.core.errors import InputError
-from gatewise.io.logs.names import match_model
 from gatewise.io.logs.requests import request_text
+from gatewise.io.model_names import match_model
 from gatewise.io.tables.nested import Record, dig
 
 

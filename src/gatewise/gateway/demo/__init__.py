@@ -1,0 +1,1 @@
+"""The whole cycle on stand-in models, which tests and benchmarks use too."""

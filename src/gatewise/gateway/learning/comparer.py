@@ -1,0 +1,248 @@
+"""Completing comparisons off the requests' path: the missing answers, and then the verdicts."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from gatewise.gateway.config import EXACT, FEEDBACK, Config, LearningConfig, RouteConfig
+from gatewise.gateway.learning import budget, judges
+from gatewise.gateway.learning.feedback import verdict_from
+from gatewise.gateway.learning.judges import Content
+from gatewise.gateway.learning.records import charge_for, outcome_of
+from gatewise.gateway.ledger import Comparison, GatewayLedger, Outcome, Purpose
+from gatewise.gateway.ledger_thread import LedgerThread
+from gatewise.gateway.protocols import PROTOCOLS
+from gatewise.gateway.reply import Reply
+from gatewise.gateway.request import Request
+from gatewise.gateway.upstream import Upstream
+from gatewise.serve.messages import HttpError
+from gatewise.serve.service import log
+
+# Seconds before each further try. An outage of the reference or the judge is waited out longer.
+WAITS, CHEAP_WAITS = (1, 4, 16, 64, 256, 1024), (1, 4)
+_REJECTED = (400, 413, 422)
+_DELIVERY = ("stream", "stream_options")
+_TOO_DEAR = "could cost more than the daily budget"
+
+Save = Callable[[Reply | None], None]
+
+
+class _NotYetError(Exception):
+    """The comparison goes on later."""
+
+
+class Comparer:
+    """Works through the ledger's waiting comparisons. Each paid reply is stored as it comes.
+
+    `on_verdicts` gets each finished comparison, on the ledger's thread.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        thread: LedgerThread,
+        upstreams: Mapping[str, Upstream],
+        on_verdicts: Callable[[Comparison], None],
+    ) -> None:
+        self._config, self._upstreams = config, upstreams
+        self._learning = config.learning or LearningConfig()
+        self._thread, self._on_verdicts = thread, on_verdicts
+        self._ledger: GatewayLedger = thread.ledger
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._running: set[int] = set()
+        self._has_work, self._has_money = asyncio.Event(), asyncio.Event()
+
+    def wake(self) -> None:
+        """Say that there is work, from any thread."""
+        if self._loop is not None:
+            self._loop.call_soon_threadsafe(self._has_work.set)
+
+    async def run(self) -> None:
+        """Go on until cancelled."""
+        most, self._loop = self._learning.concurrency, asyncio.get_running_loop()
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._has_work.clear()
+                with suppress(HttpError):
+                    for id in await self._thread.run(self._ledger.due, 2 * most):
+                        if id not in self._running and len(self._running) < most:
+                            self._running.add(id)
+                            tasks.create_task(self._work_on(id))
+                await _wait(self._has_work, 0.5)
+
+    async def _work_on(self, id: int) -> None:
+        try:
+            while (
+                row := await self._thread.run(self._ledger.comparison, id)
+            ) and row.due is not None:
+                await self._next_step(row)
+        except _NotYetError:
+            pass
+        except Exception as error:  # its message could quote the prompt
+            log.error("A comparison failed (%s), and will be tried again.", type(error).__name__)
+            await asyncio.sleep(WAITS[1])
+            self._thread.submit(self._after_a_fault, id)
+        finally:
+            self._running.discard(id)
+            self._has_work.set()
+
+    async def _next_step(self, row: Comparison) -> None:
+        route = self._config.routes[row.route]
+        if missing := [name for name in route.models if name not in row.outcomes]:
+            await self._shadow(row, route, missing[0])
+        elif unjudged := [name for name in route.cheap if row.outcomes[name].degradation is None]:
+            await self._judge(row, route, unjudged[0])
+        else:
+            await self._thread.run(self._finish, row)
+
+    async def _shadow(self, row: Comparison, route: RouteConfig, model: str) -> None:
+        asked, reference = row.request, self._upstreams[route.reference].endpoint
+        body = {name: value for name, value in asked.body.items() if name not in _DELIVERY}
+        is_cheap = model != route.reference
+
+        def save(reply: Reply | None) -> None:
+            outcome = Outcome(problem=_TOO_DEAR)
+            if reply is not None:
+                outcome = outcome_of(reply, body, reference)
+                self._ledger.add_text(row.id, "answer", model, Content.of(reply.answer))
+            self._ledger.add_outcome(row.id, model, outcome)
+
+        request = Request(asked.protocol, body, asked.headers)
+        await self._call(row, model, request, "shadow", save, is_cheap)
+
+    async def _judge(self, row: Comparison, route: RouteConfig, model: str) -> None:
+        def record(verdict: float, why: str, problem: str = "") -> None:
+            outcome = row.outcomes[model]
+            outcome = outcome._replace(degradation=verdict, problem=outcome.problem or problem)
+            self._ledger.add_outcome(row.id, model, outcome)
+            self._ledger.add_text(row.id, "explanation", model, why)
+
+        if settled := self._verdict_for_free(row, route, model):
+            await self._thread.write(record, *settled)
+        elif route.judge == FEEDBACK:
+            await self._thread.write(self._await_feedback, row)
+            raise _NotYetError
+        else:
+            await self._ask_judge(row, route, model, record)
+
+    def _verdict_for_free(
+        self, row: Comparison, route: RouteConfig, model: str
+    ) -> tuple[float, str] | None:
+        """Return the verdict and its reason, unless a judge has yet to give one."""
+        for name in (model, route.reference):
+            if problem := row.outcomes[name].problem:
+                return 1.0, f"The reply of {name} {problem}."
+        ours, theirs = (Content(*row.texts["answer", name]) for name in (model, route.reference))
+        if ours == theirs or (route.judge == EXACT and judges.are_equal(ours, theirs)):
+            return 0.0, "The answers are the same."
+        if route.judge == EXACT:
+            return 1.0, "The answers differ."
+        if route.judge != FEEDBACK:
+            return None
+        if (verdict := verdict_from(row, model, route.reference)) is not None:
+            return verdict, "By the application's feedback."
+        is_late = time.time() >= row.time + self._learning.max_wait
+        return (1.0, "No feedback came in time.") if is_late else None
+
+    async def _ask_judge(
+        self, row: Comparison, route: RouteConfig, model: str, record: Callable[..., None]
+    ) -> None:
+        judge, asked = self._upstreams[str(route.judge)].endpoint, row.request
+        protocol = asked.protocol
+        if not (judge.speaks(protocol.name) and (judge.protocols or judge.name in route.models)):
+            protocol = PROTOCOLS[judge.protocols[0] if judge.protocols else "chat"]
+        if protocol is not asked.protocol and asked.chat and asked.chat.attachments:
+            await self._thread.write(record, 1.0, "The judge cannot be shown the attachments.")
+            return
+        cheap_is_a = random.random() < 0.5
+        order = (model, route.reference) if cheap_is_a else (route.reference, model)
+        a, b = (Content(*row.texts["answer", name]) for name in order)
+        request = Request(protocol, judges.question(protocol, asked, a, b, route.rubric))
+
+        def save(reply: Reply | None) -> None:
+            if reply is None or reply.problem:
+                problem = f"got no verdict, as the judge's {reply.problem if reply else _TOO_DEAR}"
+                record(1.0, f"It {problem}.", problem)
+            elif (verdict := judges.read_verdict(reply.answer.text, cheap_is_a)) is None:
+                record(1.0, f"The judge said: {reply.answer.text}", "got an unreadable verdict")
+            else:
+                record(verdict[0], f"(A is {order[0]}.) {verdict[1]}")
+
+        await self._call(row, judge.name, request, "judge", save)
+
+    async def _call(
+        self,
+        row: Comparison,
+        model: str,
+        request: Request,
+        purpose: Purpose,
+        save: Save,
+        is_cheap: bool = False,
+    ) -> None:
+        """Make a call within the budget, and `save` its reply together with its charge."""
+        upstream, daily = self._upstreams[model], self._learning.daily_budget
+        answers = [text[0] for (kind, _), text in row.texts.items() if kind == "answer"]
+        longest = max(map(len, answers), default=0)
+        quote = budget.quote(upstream.endpoint, request, daily, longest)
+        if quote.dollars > daily:
+            await self._thread.write(save, None)
+            return
+        self._has_money.clear()
+        reserved = await self._thread.run(budget.reserve, self._ledger, quote.dollars, daily)
+        if reserved is None:
+            await _wait(self._has_money, 30)
+            raise _NotYetError
+        reply = await upstream.ask(
+            request.protocol, request.body, request.headers, logprobs=is_cheap, limit=quote.limit
+        )
+        waits = CHEAP_WAITS if is_cheap else WAITS
+        may_pass = reply.status not in (200, *_REJECTED) and row.tries < len(waits)
+
+        def settle() -> None:
+            if not reply.is_estimated:  # or else only the bound is sure
+                self._ledger.use_budget(reserved.day, reply.cost - reserved.dollars)
+            self._ledger.charge([charge_for(reply, row.route, row.app, purpose)])
+            if may_pass:
+                self._ledger.update(row.id, tries=row.tries + 1, due=time.time() + waits[row.tries])
+            else:
+                self._ledger.update(row.id, tries=0)
+                save(reply)
+
+        await self._thread.write(settle)
+        self._has_money.set()
+        if may_pass:
+            raise _NotYetError
+
+    def _await_feedback(self, row: Comparison) -> None:
+        """Put a comparison off, unless feedback has come since it was read."""
+        if (now := self._ledger.comparison(row.id)) is not None and now.texts == row.texts:
+            self._ledger.update(row.id, due=row.time + self._learning.max_wait)
+
+    def _finish(self, row: Comparison) -> None:
+        """A request that every model rejects has no answer to lose, and leaves the sample."""
+        rejections = {f"failed with status {status}" for status in _REJECTED}
+        is_invalid = {outcome.problem for outcome in row.outcomes.values()} <= rejections
+        with self._ledger.transaction(durable=True):
+            if is_invalid:
+                self._ledger.erase([row.id])
+            else:
+                self._ledger.update(row.id, state="judged", due=None)
+        if not is_invalid:
+            self._on_verdicts(row)
+
+    def _after_a_fault(self, id: int) -> None:
+        """A comparison that keeps failing counts against the cheap models, rather than block."""
+        with self._ledger.transaction():
+            if (row := self._ledger.comparison(id)) is None:
+                return
+            self._ledger.update(id, tries=row.tries + 1)
+            if row.tries >= len(WAITS):
+                for name in self._config.routes[row.route].models:
+                    self._ledger.add_outcome(id, name, Outcome(problem="could not be handled"))
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
