@@ -48,7 +48,7 @@ class Chat(NamedTuple):
         traits: What kind of request it is, with its "system" prompt. A plain prompt has none.
         unknown_fields: The names of the fields that this reader does not know.
         max_tokens: The limit on the answer's length, or 0.
-        turns: Each turn's role and text in order, after the system prompt's if there is one.
+        turns: Of a whole request, the role and text of its system prompt and of each turn.
     """
 
     prompt: str
@@ -84,7 +84,7 @@ def read_chat(cell: Any) -> Chat | None:
     if not isinstance(cell, str):
         return None
     is_damaged = _STARTS_AS_JSON.match(cell) and _MENTIONS_MESSAGES.search(cell)
-    return Chat(cell, traits={"damaged": "yes"} if is_damaged else {}, turns=(("user", cell),))
+    return Chat(cell, traits={"damaged": "yes"} if is_damaged else {})
 
 
 def response_format(body: Json) -> tuple[Any, Any]:
