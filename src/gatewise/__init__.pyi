@@ -11,6 +11,8 @@ from .io.gwfile import load as load
 from .io.gwfile import load_policy as load_policy
 from .io.gwfile import save as save
 from .io.logs import read_log as read_log
+from .labelling.api import label as label
+from .labelling.result import Labelling as Labelling
 from .monitor.detector import RiskMonitor as RiskMonitor
 from .report import plots as plots
 from .report.page import write_report as write_report
