@@ -18,8 +18,8 @@ from gatewise.cli import app, main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# These are only parsed; tests/serve and tests/gateway run them.
-NEEDS_A_SERVER = ("serve", "recalibrate", "backup", "gateway", "savings", "pairs", "purge")
+# These are only parsed; tests/serve, tests/gateway and tests/labelling run them.
+NEEDS_A_SERVER = ("serve", "recalibrate", "backup", "gateway", "savings", "pairs", "purge", "label")
 
 
 def write_tables():

@@ -26,6 +26,7 @@ _COMMANDS = {
     "fit": "Train and certify a cheap model on a table, or a router on a log.",
     "select": "Use another of the levels that were certified together.",
     "predict": "Answer the rows of a table with a fitted model.",
+    "label": "Label a table with few calls to an expensive model, under a promise.",
     "report": "Write an HTML report on a router or set predictor, from test rows.",
     "certify": "Certify a threshold from a file of gate scores and outcomes.",
     "sets": "Turn class probabilities into prediction sets and review decisions.",
@@ -51,11 +52,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_: _say("warning", text)
-            app(argv, exit_on_error=False, print_error=False)
+            status = app(argv, exit_on_error=False, print_error=False)
     except (CycloptsError, GatewiseError, OSError) as error:
         _say("error", error)
         return 2
-    return 0
+    return status if isinstance(status, int) else 0
 
 
 def _say(kind: str, message: object) -> None:

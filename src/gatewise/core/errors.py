@@ -29,6 +29,10 @@ class NotCertifiedError(InputError):
     """The audits so far do not allow a new certificate. Later ones may."""
 
 
+class UpstreamError(GatewiseError):
+    """A model's endpoint keeps failing, or does not answer as it was asked to."""
+
+
 class MissingExtraError(GatewiseError, ImportError):
     """An optional dependency is not installed."""
 

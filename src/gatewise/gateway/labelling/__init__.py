@@ -1,0 +1,1 @@
+"""Labelling a file through OpenAI-compatible endpoints."""
