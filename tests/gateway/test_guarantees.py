@@ -49,6 +49,10 @@ def add(schedule, verdicts, turns=(1,), **columns):
                 ledger.update(n, state="judged")
 
 
+def attempted(schedule):
+    return training.run(Job(schedule.config, "large", "", schedule.start(), None), schedule.ledger)
+
+
 def test_over_a_long_run_any_false_certificate_has_a_chance_of_at_most_delta(scheduled):
     schedule, attempts = scheduled(), []
     for n_before_alarm in (4, 2, 3, 1, 2):
@@ -91,9 +95,7 @@ def test_a_block_waits_for_its_slowest_verdict(scheduled):
 def test_an_attempt_tests_its_own_block_at_its_own_delta(scheduled, n_worse, is_certified):
     """Five of 100 would pass at δ = 0.1, and do not at 0.05."""
     add(schedule := scheduled(), [1] * 50 + [1] * n_worse + [0] * 200)
-    result = training.run(
-        Job(schedule.config, "large", "", schedule.start(), None), schedule.ledger
-    )
+    result = attempted(schedule)
     assert (result.policy is not None) == is_certified
 
 
@@ -102,9 +104,7 @@ def test_an_attempt_tests_its_own_block_at_its_own_delta(scheduled, n_worse, is_
 def test_later_turns_never_count_in_the_cheap_models_favour(scheduled, promise, turns):
     """If conversations stay with the reference, only the first turns are left, and those lose."""
     add(schedule := scheduled(judge="arbiter", **promise), [-1, 1, -1, 0, -1, 0] * 25, turns)
-    result = training.run(
-        Job(schedule.config, "large", "", schedule.start(), None), schedule.ledger
-    )
+    result = attempted(schedule)
     assert (result.policy is not None) == (turns == (1, 1)), result.summary
 
 
@@ -145,3 +145,15 @@ def test_a_backlog_is_thinned_evenly_over_the_day(scheduled):
     *yesterday, today = (count for (count,) in schedule.ledger.rows(query))
     assert (sum(yesterday), today) == (1000, 500)
     assert yesterday == pytest.approx([250] * 4, abs=50)
+
+
+@pytest.mark.parametrize("has_outage", [False, True])
+def test_calls_that_failed_do_not_dilute_a_cascades_block(scheduled, has_outage):
+    add(schedule := scheduled(), [0] * 150)
+    schedule.ledger.rows("UPDATE outcomes SET confidence = -0.1 WHERE model = 'small'")
+    schedule.ledger.rows(
+        """UPDATE outcomes SET confidence = NULL, degradation = 1, problem = 'failed'
+           WHERE model = 'small' AND comparison > 70 AND ?""",
+        has_outage,
+    )
+    assert (attempted(schedule).policy is None) == has_outage

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from urllib.request import getproxies, proxy_bypass
 
@@ -31,7 +32,7 @@ class Upstream:
         is_direct = is_loopback(host) or proxy_bypass(host)
         self._proxy = None if is_direct else proxies.get(self._url.scheme, proxies.get("all"))
         self._session: aiohttp.ClientSession | None = None
-        self._unknown_fields: set[str] = set()
+        self._refused: defaultdict[tuple[str, bool, bool], set[str]] = defaultdict(set)
 
     async def close(self) -> None:
         if self._session is not None:
@@ -56,19 +57,20 @@ class Upstream:
             enough: Says when a stream has been read far enough to return.
             on_start: Gets the reply at once, so that a call which is cancelled can be billed.
         """
-        reply, refused = Reply(self.endpoint, protocol), set(self._unknown_fields)
+        kind = protocol.name, bool(body.get("stream")), bool(body.get("tools"))
+        reply, refused = Reply(self.endpoint, protocol), set(self._refused[kind])
         on_start(reply)
         while True:
             added = self._added(protocol, body, logprobs, limit, refused)
             content = encode(body | added | {"model": self.endpoint.model})
             await self._exchange(reply, content, headers, added, enough)
-            # Not every server takes all that its API has. One that does not names the field.
+            # A server may refuse a field, perhaps only with streams or tools. It then names it.
             blamed = {n for n in added if reply.status in (400, 403, 422) and _blames(reply, n)}
             if not blamed or protocol.limit_fields[-1] in blamed:
                 break
             refused |= blamed
         if reply.status == 200:
-            self._unknown_fields |= refused
+            self._refused[kind] |= refused
         return reply
 
     async def send(

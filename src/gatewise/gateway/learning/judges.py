@@ -88,7 +88,7 @@ def describe_judge(config: Config, name: str) -> str:
     """Name a route's judge, for its certificate."""
     route = config.routes[name]
     if route.judge == EXACT:
-        return "An answer counts as worse unless it equals the reference's."
+        return "An answer counts as unsafe unless it equals the reference's."
     if route.judge == FEEDBACK:
         return "The judge is the application's feedback."
     rubric = "the route's own rubric" if route.rubric else "the default rubric"

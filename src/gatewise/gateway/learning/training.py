@@ -115,7 +115,9 @@ def _train(
     table = pl.DataFrame({"request": [encode(row.request.body).decode() for row in rows]})
     for name, column in columns.items():
         confidences = [row.outcomes[name].confidence for row in rows]
-        table = table.with_columns(pl.Series(column, confidences, pl.Float64))
+        # With no gap in training, a request without a confidence gets no score.
+        filled = pl.Series(column, confidences, pl.Float64).fill_null(strategy="min")
+        table = table.with_columns(filled)
     schema = Schema.infer(table, ["request"], None)
     encoded, costs, verdicts = (
         schema.read(table),
@@ -160,17 +162,26 @@ def _certified(
     policy, verdicts = candidate.policy, _verdicts(route, block)
     is_later = np.array([row.turn > 1 for row in block])
     verdicts[is_later] = verdicts[is_later].clip(0)
+    is_unknown = np.array([_lacks_confidence(policy, row) for row in block])
+    verdicts[is_unknown, :-1] = 1
     outcomes = logged_outcomes(policy.task, 1 - verdicts)
     covered, table = _covered(candidate, block)
     scores, models = np.full(len(block), np.nan), np.zeros(len(block), np.int64)
     if covered:
         made = policy.decide(table)
         scores[covered], models[covered] = made.score, made.candidate
+    # A call that failed says nothing of its score, so any threshold might have routed it.
+    scores[is_unknown] = np.nanmax(scores) if np.isfinite(scores).any() else np.nan
     if route.alpha is not None:
         scores[is_later & of_model(outcomes.safe, models)] = np.nan
     options, rows = make_options(route.levels, policy.task), ScoredRows(scores, outcomes, models)
     certificate = issue(policy.task, options, delta, rows)
     return replace(candidate, policy=replace(policy, certificate=certificate))
+
+
+def _lacks_confidence(policy: Policy, row: Comparison) -> bool:
+    outcomes = (row.outcomes[policy.names[position]] for position in policy.asked)
+    return any(outcome.problem and outcome.confidence is None for outcome in outcomes)
 
 
 def _saving(candidate: ChatPolicy, block: list[Comparison]) -> float:
@@ -210,7 +221,7 @@ def _verdicts(route: RouteConfig, rows: list[Comparison]) -> Floats:
 
 if __name__ == "__main__":
     if hasattr(os, "nice"):
-        os.nice(19)
+        os.nice(5)  # behind the requests, and yet not starved on a busy machine
     given: Job = pickle.load(sys.stdin.buffer)
     with closing(GatewayLedger(given.config.ledger, write=False)) as opened:
         pickle.dump(run(given, opened), sys.stdout.buffer)
