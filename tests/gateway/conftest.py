@@ -166,8 +166,8 @@ def write_config(tmp_path, provider):
         text = more
         for name, price in PRICES.items():
             given = {"url": provider.url, "model": name} | models.get(name, {})
-            text += table(f"models.{name}", **given)
-            text += f"price = {{ input = {price.input}, output = {price.output} }}\n"
+            rates = given.pop("price", f"{{ input = {price.input}, output = {price.output} }}")
+            text += table(f"models.{name}", **given) + f"price = {rates}\n"
         usual = {"reference": "large", "cheap": ["small"], "max_drop": 0.1, "judge": "exact"}
         text += table("routes.large", **usual | route)
         if learning is not None:
@@ -294,7 +294,12 @@ def from_file(start, routers):
 
     def begin(name="prompts.gw", **settings):
         also = ["system", "tools", "conversations", "settings"]
-        usual = {"file": str(routers / name), "also_route": also, "learning": None}
+        usual = {
+            "file": str(routers / name),
+            "also_route": also,
+            "learning": None,
+            "max_drop": None,
+        }
         if name == "cascade.gw":
             usual["models"] = {"small": {"confidence": "mean"}}
         return start(**usual | settings)

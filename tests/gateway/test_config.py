@@ -40,11 +40,20 @@ def test_a_bad_file_is_refused_with_the_key_and_the_cause(write_config, capsys, 
 def test_a_file_is_only_served_on_the_models_of_its_log(write_config, routers, capsys, from_file):
     file, renamed = str(routers / "prompts.gw"), {"model": "medium"}
     assert (
-        main(["gateway", str(write_config(file=file, models={"small": renamed})), "--port=0"]) == 2
+        main(
+            [
+                "gateway",
+                str(write_config(max_drop=None, file=file, models={"small": renamed})),
+                "--port=0",
+            ]
+        )
+        == 2
     )
     assert "set models.small.logged_as to 'small'" in capsys.readouterr().err
     assert main(["gateway", str(write_config(file=str(routers / "cascade.gw"))), "--port=0"]) == 2
     assert "models.small.confidence" in capsys.readouterr().err
+    assert main(["gateway", str(write_config(file=file, alpha=0.01)), "--port=0"]) == 2
+    assert "The route has alpha = 0.01, and the file only" in capsys.readouterr().err
     gateway = from_file(models={"small": renamed | {"logged_as": "small"}})
     assert gateway.ask().json()["model"] == "medium"
 

@@ -123,6 +123,18 @@ def test_sampling_takes_every_turn_alike_and_one_of_a_conversation():
     assert [drawn[number] / 4000 for number in range(1, 6)] == pytest.approx([0.15] * 5, abs=0.02)
 
 
+def test_follow_ups_to_one_opener_are_drawn_independently():
+    conversations, opener = Conversations(random.Random(0)), {"role": "user", "content": "Read it"}
+
+    def draw(*turns):
+        chat = read_chat({"messages": [opener, *turns]})
+        return conversations.follow(chat, ("route", "")).draw(0.2)
+
+    draw()
+    answer = {"role": "assistant", "content": "Done"}
+    assert 150 < sum(draw(answer, {"role": "user", "content": str(n)}) for n in range(1000)) < 250
+
+
 @pytest.mark.parametrize("n_audits", [10, 100, 1000])
 @pytest.mark.parametrize(("worse", "better"), [(0.01, 0.0), (0.06, 0.04), (0.4, 0.1)])
 def test_the_interval_covers_the_change_in_quality(n_audits, worse, better):
@@ -140,7 +152,7 @@ def test_a_backlog_is_thinned_evenly_over_the_day(scheduled):
     schedule, midnight = scheduled(), 20_000 * 86_400
     for hour in range(-4, 1):
         add(schedule, [None] * 500, time=midnight + 3600 * hour, due=0)
-    assert retention.thin_backlog(schedule.ledger, 5.0, midnight + 60)
+    assert retention.thin_backlog(schedule.ledger, schedule.config.learning, midnight + 60)
     query = "SELECT count(*) FROM comparisons WHERE state = 'waiting' GROUP BY time ORDER BY time"
     *yesterday, today = (count for (count,) in schedule.ledger.rows(query))
     assert (sum(yesterday), today) == (1000, 500)

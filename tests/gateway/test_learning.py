@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 import sqlite3
@@ -8,8 +9,9 @@ from aiohttp import web
 
 from gatewise.cli import main
 from gatewise.gateway import gateway_route
-from gatewise.gateway.demo.stand_in import Said
+from gatewise.gateway.demo.stand_in import Said, chunks, completion, stream
 from gatewise.gateway.learning import budget
+from gatewise.gateway.learning.learner import Learner
 from gatewise.gateway.prices import Usage
 
 
@@ -174,11 +176,12 @@ def test_the_application_can_be_the_judge(start, provider):
     assert send(id=ids[2], degradation=0.25, compared=True).status_code == 200
     gateway.settled()
     assert verdicts(gateway) == [0, -1, 0.25, 1], "the last never came"
+    assert send(id=ids[3], label="late").json()["status"] == "stored"
 
 
 def test_the_budget_holds_under_concurrency_and_only_defers(start, provider, monkeypatch):
     def say(body):
-        limit = body.get("max_completion_tokens", 10)
+        limit = body.get("max_tokens", 10)
         return Said(body["model"], Usage(len(json.dumps(body)) // 2, limit))
 
     settings = {"judge": "arbiter", "learning": {"daily_budget": 0.02, "concurrency": 32}}
@@ -218,6 +221,7 @@ def test_pairs_can_be_read_until_they_are_purged(start, capsys):
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("Prove secret", "It is wrong", "worse:", "So it is."))
     assert ("\x1b" in printed, "List" in printed) == (False, False)
+    assert main(["purge", str(gateway.config), "--app", "shoop"]) == 2
     assert main(["purge", str(gateway.config), "--app", "shop"]) == 0
     assert (b"List secret" in stored(gateway), b"Prove secret" in stored(gateway)) == (False, True)
     assert main(["purge", str(gateway.config)]) == 0
@@ -247,3 +251,106 @@ def test_while_the_ledger_fails_the_reference_answers_and_nothing_is_lost(from_f
     shutil.move(gateway.ledger, gateway.ledger.with_suffix(".moved"))
     gateway.wait_for(lambda: gateway.reason() == "ledger-failed")
     assert gateway.http.get("/v1/status").status_code == 503
+
+
+def test_a_cheap_stream_that_the_client_leaves_is_audited_as_it_was(from_file, provider):
+    def override(request, body):
+        if body["model"] == "small" and body.get("stream"):
+            return stream(request, chunks(body, Said("Junk and more", Usage(1, 3))), pause)
+        return None
+
+    def pause():
+        return asyncio.sleep(0.05)
+
+    gateway, provider.override = from_file(learning={}), override
+    body = {
+        "model": "large",
+        "messages": [{"role": "user", "content": "List item 7"}],
+        "stream": True,
+    }
+    with gateway.http.stream("POST", "/v1/chat/completions", json=body) as response:
+        assert b"Junk" in next(response.iter_bytes())
+    gateway.settled()
+    assert (verdicts(gateway), len(provider.calls("small"))) == ([1], 1)
+
+
+def test_an_error_in_the_references_stream_is_asked_again(start, provider):
+    gateway = start()
+    provider.override = lambda _, body: [{"error": "Overloaded"}] if body.get("stream") else None
+    assert "Overloaded" in gateway.ask(stream=True).text
+    gateway.settled()
+    assert verdicts(gateway) == [0]
+
+
+def test_a_small_budget_is_never_held_against_the_cheap_model(from_file, provider):
+    gateway = from_file(learning={"daily_budget": 1})
+    assert gateway.reason(max_tokens=128_000) == "certified"
+    gateway.settled()
+    assert verdicts(gateway) == [0]
+    assert provider.calls("large")[0]["max_tokens"] < 50_000
+    assert from_file(learning={"daily_budget": 0}).reason() == "over-budget"
+
+
+@pytest.mark.parametrize(
+    ("refuses", "message"),
+    [
+        (lambda body: "max_tokens" in body, "Use max_completion_tokens instead of max_tokens"),
+        (lambda body: body.get("max_tokens", 0) > 1000, "max_tokens is too large"),
+    ],
+)
+def test_the_limit_on_a_comparison_suits_the_upstream(start, provider, refuses, message):
+    gateway = start()
+    provider.override = lambda _, body: (
+        web.Response(text=message, status=400) if refuses(body) else None
+    )
+    gateway.ask()
+    gateway.settled()
+    assert verdicts(gateway) == [0]
+    assert provider.calls("small")[-1].keys() & {"max_tokens", "max_completion_tokens"}
+
+
+def test_a_cold_cache_in_audits_does_not_inflate_the_baseline(from_file, provider):
+    def override(_, body):
+        reply = completion(body, Said("Yes", Usage(10_000, 10)))
+        n_cached = 9000 if body["model"] == "small" else 0
+        reply["usage"]["prompt_tokens_details"] = {"cached_tokens": n_cached}
+        return reply
+
+    models = {"large": {"price": "{ input = 10, output = 10, cache_read = 1 }"}}
+    gateway, provider.override = from_file(learning={}, models=models), override
+    gateway.ask()
+    gateway.settled()
+    assert gateway.status()["baseline"] == pytest.approx((1010 * 10 + 9000) / 1e6)
+
+
+def test_a_stop_lets_paid_calls_finish(start, provider):
+    gateway = start()
+    provider.override = lambda _, body: asyncio.sleep(0.3) if body["model"] == "small" else None
+    gateway.ask()
+    gateway.wait_for(lambda: provider.calls("small"))
+    gateway = start()
+    assert (gateway.settled()["judged"], len(provider.calls("small"))) == (1, 1)
+    assert gateway.status()["budget_used"] == pytest.approx(provider.bills["small"])
+
+
+def test_an_alarm_is_stored_in_the_end_and_ends_the_backlog(from_file, provider, monkeypatch):
+    def fail(_):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    gateway, provider.is_broken = from_file(learning={}), True
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "store_alarm", lambda self: self._unstored_alarm and fail(self))
+        gateway.wait_for(lambda: gateway.reason() != "certified")
+    gateway.wait_for(lambda: gateway.rows("SELECT * FROM alarms"))
+    assert gateway.settled()["state"] == "alarm"
+
+
+def test_audits_outlast_a_full_ledger_and_no_text_outlasts_learning(from_file, provider):
+    provider.is_broken = True
+    gateway = from_file(learning={"keep_bytes": 1})
+    gateway.wait_for(lambda: gateway.reason() == "alarm")
+    assert "keep_bytes" in str(gateway.settled()["warnings"])
+    gateway = from_file(learning={})
+    gateway.ask("List secret")
+    gateway.settled()
+    from_file().wait_for(lambda: b"secret" not in stored(gateway))

@@ -128,6 +128,7 @@ def test_a_reply_that_is_no_answer_escalates(from_file, provider, streams):
     linked = {"type": "json_schema", "json_schema": {"schema": {"$ref": f"{provider.url}/n.json"}}}
     for reply, fields in (
         ({"choices": []}, {}),
+        (choice("stop", key, content="No tool"), {"tools": TOOLS, "tool_choice": "required"}),
         ({"choices": "none"}, {}),
         ({"error": {"message": "busy"}}, {}),
         (choice("error", key, content=""), {}),
@@ -272,3 +273,23 @@ def test_bad_requests_get_a_clear_refusal(from_file, provider):
     provider.say = lambda _: provider.usual({"model": "large", "input": "a"})
     for odd in ({"messages": [5]}, {"tools": 5}, {"tools": [5]}, {"stream_options": 5, "n": "x"}):
         assert json.loads(gateway.ask(**odd).text)["choices"], odd
+
+
+def test_one_odd_request_does_not_end_a_cascade(from_file, provider):
+    gateway, provider.is_sure = from_file("cascade.gw"), True
+    provider.override = lambda _, body: (
+        web.Response(text="No logprobs here", status=400) if {"n", "logprobs"} <= {*body} else None
+    )
+    reasons = [gateway.reason("Do item 7", **fields) for fields in ({}, {"n": 2}, {})]
+    assert reasons == ["certified", "not-certified", "certified"]
+
+
+def test_replies_of_an_unexpected_shape(from_file, provider):
+    gateway, odd = from_file(), choice(tool_calls=call("count", {"n": 1}))
+    provider.override = lambda *_: odd
+    assert (gateway.reason(), gateway.ask().json()) == ("surrogate-failed", odd)
+    provider.override = only("small", choice(content="Not a stream"))
+    assert gateway.reason(stream=True) == "surrogate-failed"
+    second = {"choices": [{"index": 1, "delta": {"content": "Unfinished"}}]}
+    provider.override = only("small", [second, choice(key="delta", content="Finished")])
+    assert "broke off" in gateway.ask(stream=True, n=2).text

@@ -1,6 +1,5 @@
 """A route of the gateway: it samples its requests, and follows the policy that is in force."""
 
-import math
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -10,13 +9,15 @@ from random import Random
 
 from gatewise.gateway.chat_policy import Confidences
 from gatewise.gateway.config import Config
-from gatewise.gateway.learning.conversations import Conversations, Turn
+from gatewise.gateway.learning.budget import Budget
+from gatewise.gateway.learning.conversations import Conversations, Turn, reach_of
 from gatewise.gateway.learning.judges import Content
 from gatewise.gateway.learning.learner import InForce, Learner
 from gatewise.gateway.learning.records import charge_for, outcome_of
 from gatewise.gateway.learning.schedule import Schedule
-from gatewise.gateway.ledger import Charge, public_id
+from gatewise.gateway.ledger import Account, public_id
 from gatewise.gateway.ledger_thread import LedgerThread
+from gatewise.gateway.prices import Usage
 from gatewise.gateway.reply import Reply
 from gatewise.gateway.request import Request
 from gatewise.gateway.route import Plan, Reason, Route
@@ -34,6 +35,7 @@ class Shared:
 
     config: Config
     thread: LedgerThread
+    budget: Budget
     on_sample: Callable[[], None]
     rng: Random = field(default_factory=Random)
     run: int = field(default_factory=lambda: secrets.randbits(40))
@@ -53,26 +55,38 @@ class GatewayRoute(Route):
         self.name, self.file, self.shared = name, file, shared
         self.setup = shared.config.setup_of(name)
         self.learners: dict[str, Learner] = {}
-        query = "SELECT DISTINCT app FROM comparisons WHERE route = ?"
-        for (app,) in shared.thread.ledger.rows(query, name):
+        query = """SELECT app FROM comparisons WHERE route = ?1
+                   UNION SELECT app FROM spending WHERE route = ?1"""
+        self._apps = {app for (app,) in shared.thread.ledger.rows(query, name)} - {"", OTHER_APPS}
+        for app in ("", *self._apps):
             self.add_learner(app)
 
     def plan(self, request: Request) -> Plan:
-        return _GatewayPlan(request, self)
+        if request.app and len(self._apps) < MOST_APPS:
+            self._apps.add(request.app)
+        app = request.app if not request.app or request.app in self._apps else OTHER_APPS
+        return _GatewayPlan(request, self, Account(self.name, app, self.setup))
 
     def add_learner(self, app: str) -> None:
-        """On the ledger's thread: give an application a learner, unless there are too many."""
-        if app not in self.learners and self.has_room_for(app):
+        """On the ledger's thread: give an application a learner."""
+        if app not in self.learners:
             schedule = Schedule(self.shared.thread.ledger, self.shared.config, self.name, app)
             self.learners = self.learners | {app: Learner(schedule, self.file)}
 
-    def has_room_for(self, app: str) -> bool:
-        return not app or app in self.learners or len(self.learners) < MOST_APPS
+    def unroutable(self, request: Request) -> Reason | None:
+        reason, shared = super().unroutable(request), self.shared
+        if reason or shared.config.learning is None:
+            return reason
+        if shared.thread.problem:  # nothing could be audited
+            return Reason.LEDGER_FAILED
+        can_audit = all(shared.budget.allows(u.endpoint, request) for u in self.upstreams.values())
+        return None if can_audit else Reason.OVER_BUDGET
 
 
 class _GatewayPlan(Plan):
-    def __init__(self, request: Request, route: GatewayRoute) -> None:
+    def __init__(self, request: Request, route: GatewayRoute, account: Account) -> None:
         super().__init__(request)
+        self._account = account
         self._route, self._thread, self._time = route, route.shared.thread, time.time()
         self._turn: Turn | None = None
         self._in_force: InForce | None = None
@@ -95,35 +109,35 @@ class _GatewayPlan(Plan):
         self.reason = reason
 
     def finish(self) -> None:
-        route, request = self._route, self.request
-        app = request.app if route.has_room_for(request.app) else OTHER_APPS
-        charges = [charge_for(reply, route.name, app, "escalation") for reply in self.replies]
-        if charges:
-            is_routed = self.reason == Reason.CERTIFIED
-            repriced = (
-                route.reference.endpoint.cost_of(self.replies[-1].usage) if is_routed else None
-            )
-            charges[-1] = charges[-1]._replace(
-                purpose="answer", reason=self.reason, repriced=repriced
-            )
+        is_routed, thread = self.reason == Reason.CERTIFIED, self._thread
         if self._turn is not None:
-            self._turn.is_with_reference = self.reason != Reason.CERTIFIED
-        self._thread.submit(self._store, charges)
+            self._turn.is_with_reference = not is_routed
+        charges = [charge_for(reply, self._account, "escalation") for reply in self.replies]
+        if charges:
+            charges[-1] = charges[-1]._replace(purpose="answer", reason=self.reason)
+        if charges and is_routed:
+            usage, cost_of = self.replies[-1].usage, self._route.reference.endpoint.cost_of
+            writing = cost_of(Usage(output=usage.output))
+            charges[-1] = charges[-1]._replace(
+                repriced_input=cost_of(usage) - writing, repriced_output=writing
+            )
+        thread.submit(thread.in_transaction, thread.ledger.charge, charges)
+        if self.is_compared:
+            thread.submit(self._store_replies)
 
     async def _admit(self) -> Reason | None:
         """Draw the request for a comparison or not, and say if the gate is not to see it."""
         route, request = self._route, self.request
         if reason := route.unroutable(request):
             return reason
-        if self._thread.problem:  # nothing could be audited
-            return Reason.LEDGER_FAILED
-        if request.app not in route.learners and route.has_room_for(request.app):
+        if self._account.app == OTHER_APPS:
+            return Reason.TOO_MANY_APPS
+        if request.app not in route.learners:
             try:
                 await self._thread.run(route.add_learner, request.app)
             except HttpError:
                 return Reason.LEDGER_FAILED
-        if (learner := route.learners.get(request.app)) is None:
-            return Reason.TOO_MANY_APPS
+        learner = route.learners[request.app]
         assert request.chat is not None
         self._turn = turn = route.shared.conversations.follow(
             request.chat, (route.name, request.app)
@@ -140,8 +154,9 @@ class _GatewayPlan(Plan):
         return None if is_covered else Reason.UNCALIBRATED_KIND
 
     def _draw(self, learner: Learner, turn: Turn) -> None:
+        """A chance of 1/n reaches n turns of a conversation, so deep ones lower the rate."""
         chance, shared = min(learner.rate, 1 / learner.depth.see(turn)), self._route.shared
-        reach = math.floor(min(1 / chance, 1e9) + 1e-9) if chance else 0
+        reach = reach_of(chance)
         self.is_compared = turn.draw(chance) and turn.number <= reach
         self.headers["x-gatewise-audit"] = "true" if self.is_compared else "false"
         if self.is_compared:
@@ -166,17 +181,15 @@ class _GatewayPlan(Plan):
                 certificate=self._certificate,
             )
 
-    def _store(self, charges: list[Charge]) -> None:
-        ledger = self._thread.ledger
+    def _store_replies(self) -> None:
+        ledger, reference = self._thread.ledger, self._route.reference.endpoint
         served = self.replies[-1].endpoint.name if self.replies else None
         with ledger.transaction():
-            ledger.charge(charges)
-            if not self.is_compared:
-                return
-            for reply in filter(_is_over, self.replies):
-                name, reference = reply.endpoint.name, self._route.reference.endpoint
-                ledger.add_outcome(self._id, name, outcome_of(reply, self.request.body, reference))
-                ledger.add_text(self._id, "answer", name, Content.of(reply.answer))
+            for reply in self.replies:
+                name, is_cheap = reply.endpoint.name, reply.endpoint is not reference
+                if _can_be_judged(reply, is_cheap):
+                    ledger.add_outcome(self._id, name, outcome_of(reply, self.request, is_cheap))
+                    ledger.add_text(self._id, "answer", name, Content.of(reply.answer))
             ledger.update(self._id, served=served, due=self._time)
         if served is not None:
             learner = self._route.learners[self.request.app]
@@ -188,7 +201,9 @@ class _GatewayPlan(Plan):
         return None if self._in_force is None else self._in_force.certificate
 
 
-def _is_over(reply: Reply) -> bool:
-    """Tell whether a reply can be judged as it is. Any other is asked for again."""
+def _can_be_judged(reply: Reply, is_cheap: bool) -> bool:
+    """Any other reply is asked for again. A cheap stream that failed gets no second chance."""
     answer = reply.answer
-    return reply.status == 200 and bool(answer.is_finished or answer.error or answer.refusal)
+    if answer.error or answer.refusal:
+        return reply.status == 200 and is_cheap
+    return reply.status == 200 and answer.is_finished

@@ -14,14 +14,16 @@ CREATE TABLE spending (
     day TEXT NOT NULL,                 -- in UTC
     route TEXT NOT NULL,
     app TEXT NOT NULL,
+    setup TEXT NOT NULL,               -- a hash of the route's models and its judge
     model TEXT NOT NULL,
     purpose TEXT NOT NULL,             -- answer, escalation, shadow or judge
-    reason TEXT NOT NULL,              -- why this model gave an answer
-    calls INTEGER NOT NULL,
     dollars REAL NOT NULL,
-    repriced REAL,                     -- a cheap answer's tokens, at the reference's prices
     estimated INTEGER NOT NULL,        -- calls whose tokens the upstream did not count
-    PRIMARY KEY (day, route, app, model, purpose, reason)
+    reason TEXT NOT NULL,              -- why this model gave an answer
+    repriced_input REAL NOT NULL,      -- a routed answer's tokens, at the reference's prices
+    repriced_output REAL NOT NULL,
+    calls INTEGER NOT NULL,
+    PRIMARY KEY (day, route, app, setup, model, purpose, reason)
 ) WITHOUT ROWID;
 CREATE TABLE budget (day TEXT PRIMARY KEY, dollars REAL NOT NULL);   -- paid or set aside
 CREATE TABLE comparisons (
@@ -29,7 +31,7 @@ CREATE TABLE comparisons (
     run INTEGER NOT NULL,              -- clients know it as printf('%x-%d', run, id)
     route TEXT NOT NULL,
     app TEXT NOT NULL,
-    setup TEXT NOT NULL,               -- a hash of the route's models and its judge
+    setup TEXT NOT NULL,
     time REAL NOT NULL,
     turn INTEGER NOT NULL,             -- of its conversation, from 1
     reach INTEGER NOT NULL,            -- up to which turn requests were being sampled
@@ -46,8 +48,10 @@ CREATE TABLE outcomes (
     comparison INTEGER NOT NULL,
     model TEXT NOT NULL,
     cost REAL NOT NULL,
-    repriced REAL NOT NULL,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
     confidence REAL,
+    status INTEGER NOT NULL,
     problem TEXT NOT NULL,
     degradation REAL,                  -- the verdict: 1 if worse than the reference, -1 if better
     PRIMARY KEY (comparison, model)
@@ -92,26 +96,39 @@ Purpose = Literal["answer", "escalation", "shadow", "judge"]
 TextKind = Literal["request", "answer", "feedback", "explanation"]
 
 
+class Account(NamedTuple):
+    """Whose money a call spends."""
+
+    route: str
+    app: str
+    setup: str
+
+
 class Charge(NamedTuple):
-    """A row of `spending`, for one call."""
+    """A row of `spending`."""
 
     day: str
     route: str
     app: str
+    setup: str
     model: str
     purpose: Purpose
-    reason: str
     dollars: float
-    repriced: float | None
-    estimated: bool
+    estimated: int
+    reason: str = ""
+    repriced_input: float = 0.0
+    repriced_output: float = 0.0
+    calls: int = 1
 
 
 class Outcome(NamedTuple):
     """A row of `outcomes`: how one model did in one comparison."""
 
     cost: float = 0.0
-    repriced: float = 0.0
+    input_tokens: int = 0
+    output_tokens: int = 0
     confidence: float | None = None
+    status: int = 0
     problem: str = ""
     degradation: float | None = None
 
@@ -168,9 +185,11 @@ class GatewayLedger(Database):
 
     def charge(self, charges: Iterable[Charge]) -> None:
         self._db.executemany(
-            """INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, 1, ?, ?, ?) ON CONFLICT DO UPDATE SET
-               dollars = dollars + excluded.dollars, repriced = repriced + excluded.repriced,
-               calls = calls + 1, estimated = estimated + excluded.estimated""",
+            """INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+               ON CONFLICT DO UPDATE SET calls = calls + excluded.calls,
+               dollars = dollars + excluded.dollars, estimated = estimated + excluded.estimated,
+               repriced_input = repriced_input + excluded.repriced_input,
+               repriced_output = repriced_output + excluded.repriced_output""",
             charges,
         )
 
@@ -202,8 +221,8 @@ class GatewayLedger(Database):
         self.rows(query, kind, model, json.dumps(content), id)
 
     def add_outcome(self, id: int, model: str, outcome: Outcome) -> None:
-        query = """INSERT OR REPLACE INTO outcomes SELECT id, ?, ?, ?, ?, ?, ? FROM comparisons
-                   WHERE id = ? AND state = 'waiting'"""
+        query = """INSERT OR REPLACE INTO outcomes SELECT id, ?, ?, ?, ?, ?, ?, ?, ?
+                   FROM comparisons WHERE id = ? AND state = 'waiting'"""
         self.rows(query, model, *outcome, id)
 
     def comparison(self, id: int) -> Comparison | None:

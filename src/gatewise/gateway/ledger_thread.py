@@ -33,7 +33,7 @@ class LedgerThread:
         """Run a job in a transaction, and wait for as long as the ledger fails."""
         while True:
             with suppress(HttpError):
-                return await self.run(self._in_transaction, job, *arguments)
+                return await self.run(self.in_transaction, job, *arguments)
             await asyncio.sleep(PAUSE)
 
     def submit(self, job: Callable[..., object], *arguments: Any) -> None:
@@ -46,6 +46,10 @@ class LedgerThread:
         """Look after the file, and notice when it can be written again."""
         await self.run(self._maintain)
 
+    def in_transaction(self, job: Callable[..., object], *arguments: Any) -> None:
+        with self.ledger.transaction():
+            job(*arguments)
+
     def close(self) -> None:
         self._executor.shutdown()
         self.ledger.close()
@@ -53,7 +57,7 @@ class LedgerThread:
     def _maintain(self) -> None:
         self.ledger.maintain()
         if self.problem is not None:
-            self._in_transaction(self.ledger.touch)
+            self.in_transaction(self.ledger.touch)
             self.problem = None
             self._catch_up()
 
@@ -66,10 +70,6 @@ class LedgerThread:
                 self._waiting.appendleft(job)
             except Exception:
                 log.exception("Writing to the ledger failed")
-
-    def _in_transaction(self, job: Callable[..., object], *arguments: Any) -> None:
-        with self.ledger.transaction():
-            job(*arguments)
 
     def _run(self, job: Callable[..., T], *arguments: Any) -> T:
         try:

@@ -114,11 +114,7 @@ class Reply:
         if self.status >= 400:
             self.body = without_key(self.body, self.endpoint)
             return
-        with suppress(*_MALFORMED):
-            reply = json.loads(self.body)
-            self.protocol.read(reply, self.answer)
-            if added:
-                self.body = encode(self.protocol.without(reply, added))
+        self._read_whole()
         if self.status != 200 or not self.answer.is_finished:
             self.fail(502, f"gave no completion (status {self.status})")
         elif self.answer.error:
@@ -140,6 +136,16 @@ class Reply:
         """Hang up, unless the reply was read to its end: then its connection is used again."""
         if self._response is not None:
             self._response.release()
+
+    def _read_whole(self) -> None:
+        reply = None
+        try:
+            reply = json.loads(self.body)
+            self.protocol.read(reply, self.answer)
+            if self._added:
+                self.body = encode(self.protocol.without(reply, self._added))
+        except _MALFORMED:  # a client may make more of the reference's reply than we do
+            self.answer.is_finished, self.answer.refusal = isinstance(reply, dict), "is malformed"
 
     async def _read_events(self, response: ClientResponse) -> AsyncIterator[bytes]:
         """Yield whole events only, so that an error can follow wherever the stream breaks off."""

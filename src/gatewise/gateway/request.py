@@ -3,8 +3,12 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gatewise.gateway.protocols.base import Json, Protocol
+from gatewise.gateway.protocols.base import Json, Protocol, encode
 from gatewise.runtime.features.chat import Chat, read_chat
+
+# What a provider adds to a request, or fetches for it.
+_FRAME_TOKENS, _TOOLS_TOKENS, _ATTACHMENT_TOKENS = 32, 512, 40_000
+_IMAGES = ("image", "image_url", "input_image")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,15 @@ class Request:
     @cached_property
     def chat(self) -> Chat | None:
         return read_chat(self.body)
+
+    @cached_property
+    def most_tokens(self) -> int:
+        """A bound on the input: no token is shorter than a byte, and an image's bytes are none."""
+        parts = self.chat.attachments if self.chat else ()
+        images = [part for part in parts if isinstance(part, dict) and part.get("type") in _IMAGES]
+        n_bytes = len(encode(self.body)) - sum(len(encode(image)) for image in images)
+        added = _FRAME_TOKENS + _TOOLS_TOKENS * bool(self.body.get("tools"))
+        return n_bytes + added + _ATTACHMENT_TOKENS * len(parts)
 
     @property
     def has_state(self) -> bool:

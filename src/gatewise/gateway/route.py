@@ -11,7 +11,7 @@ from gatewise.gateway.protocols.base import Answer
 from gatewise.gateway.reply import Reply
 from gatewise.gateway.request import Request
 from gatewise.gateway.upstream import Upstream, to_the_end
-from gatewise.gateway.validation import problem_with, wants_json
+from gatewise.gateway.validation import is_checked_whole, problem_with
 from gatewise.runtime.policy import Step
 from gatewise.serve.service import log
 
@@ -27,6 +27,7 @@ class Reason(StrEnum):
     UNCALIBRATED_KIND = "uncalibrated-kind"
     STATEFUL = "stateful"
     CONVERSATION = "conversation"
+    OVER_BUDGET = "over-budget"
     TOO_MANY_APPS = "too-many-apps"
     SURROGATE_FAILED = "surrogate-failed"
     GATE_FAILED = "gate-failed"
@@ -108,7 +109,7 @@ class Route(ABC):
                 return None
             if name not in replies:
                 replies[name] = await self._ask(self.upstreams[name], plan, final)
-            if problem := problem_with(reply := replies[name], plan.request.body):
+            if problem := problem_with(reply := replies[name], plan.request):
                 log.warning("The reply of %s %s, so the reference answers.", name, problem)
                 reply.close()
                 plan.escalate(Reason.SURROGATE_FAILED)
@@ -120,7 +121,7 @@ class Route(ABC):
     async def _ask(self, upstream: Upstream, plan: Plan, final: bool) -> Reply:
         """Hold a stream back until its first token, or to its end if all of it must be checked."""
         request = plan.request
-        is_held = not final or wants_json(request.body)
+        is_held = not final or is_checked_whole(request)
         return await upstream.ask(
             request.protocol,
             request.body,

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from gatewise.gateway.ledger import GatewayLedger
+from gatewise.gateway.ledger import Charge, GatewayLedger
 
-# Until there are this many audits, all comparisons weigh more than they in a ratio of costs.
+# Until there are this many audits, all comparisons weigh more than they in a ratio of tokens.
 _PRIOR_AUDITS = 20
 _Z = 1.96
+
+# For input and for output, by route, application, setup and cheap model.
+_Ratios = dict[tuple[str, ...], list[float]]
 
 
 class QualityChange(Struct):
@@ -50,19 +53,6 @@ class Savings(Figures):
     by_app: dict[str, Figures]
 
 
-class _Spending(NamedTuple):
-    day: str
-    route: str
-    app: str
-    model: str
-    purpose: str
-    reason: str
-    calls: int
-    dollars: float
-    repriced: float | None
-    estimated: int
-
-
 class Verdicts(NamedTuple):
     """The number of audits, and the sums of their verdicts and of the squares of those."""
 
@@ -79,7 +69,7 @@ class _Audits(NamedTuple):
 
 
 def read_savings(ledger: GatewayLedger) -> Savings:
-    spending = list(map(_Spending._make, ledger.rows("SELECT * FROM spending")))
+    spending = list(map(Charge._make, ledger.rows("SELECT * FROM spending")))
     audits = [
         _Audits(day, route, app, Verdicts(*sums))
         for day, route, app, *sums in ledger.rows(
@@ -89,7 +79,7 @@ def read_savings(ledger: GatewayLedger) -> Savings:
                WHERE state IN ('judged', 'erased') AND degradation IS NOT NULL GROUP BY 1, 2, 3"""
         )
     ]
-    ratios = _cost_ratios(ledger)
+    ratios = _token_ratios(ledger)
 
     def by(field: str) -> dict[str, Figures]:
         rows, audited = (_grouped(each, lambda r: getattr(r, field)) for each in (spending, audits))
@@ -118,9 +108,7 @@ def quality_change(strata: Sequence[tuple[int, Verdicts]], n_requests: int) -> Q
     return QualityChange(mean, min(centre - margin, mean), max(centre + margin, mean), n_audits)
 
 
-def _figures(
-    spending: list[_Spending], audits: list[_Audits], ratios: dict[tuple[str, str, str], float]
-) -> Figures:
+def _figures(spending: list[Charge], audits: list[_Audits], ratios: _Ratios) -> Figures:
     spent_on = dict.fromkeys(("answer", "escalation", "shadow", "judge"), 0.0)
     baseline, reasons, routed = 0.0, Counter[str](), Counter[tuple[str, str]]()
     for row in spending:
@@ -128,10 +116,11 @@ def _figures(
         if row.purpose != "answer":
             continue
         reasons[row.reason] += row.calls
-        if row.repriced is None:
+        if row.reason != "certified":
             baseline += row.dollars
         else:
-            baseline += row.repriced * ratios.get((row.route, row.app, row.model), 1.0)
+            more_in, more_out = ratios.get((row.route, row.app, row.setup, row.model), (1, 1))
+            baseline += row.repriced_input * more_in + row.repriced_output * more_out
             routed[row.route, row.app] += row.calls
     audited = _grouped(audits, lambda row: (row.route, row.app))
     strata = [
@@ -151,24 +140,26 @@ def _figures(
     )
 
 
-def _cost_ratios(ledger: GatewayLedger) -> dict[tuple[str, str, str], float]:
-    """Return what the reference costs, as a multiple of a cheap model's tokens at its prices.
+def _token_ratios(ledger: GatewayLedger) -> _Ratios:
+    """Return how many tokens the reference takes for each of a cheap model's.
 
-    It may count tokens differently, write more or think first. Comparisons show by how much.
+    It may count them differently, write more or think first. Dollars would not do here, since an
+    audit finds the reference's cache cold.
     """
-    ratios = {}
-    for route, app, model, *sums in ledger.rows(
-        """SELECT route, app, cheap.model, avg(dear.cost), avg(cheap.repriced),
-                  total(dear.cost * (served IS cheap.model)),
-                  total(cheap.repriced * (served IS cheap.model))
-           FROM comparisons JOIN outcomes AS cheap ON cheap.comparison = id
-                            JOIN outcomes AS dear ON dear.comparison = id
-           WHERE state IN ('judged', 'erased') AND cheap.degradation IS NOT NULL
-                 AND dear.degradation IS NULL AND cheap.repriced AND dear.cost GROUP BY 1, 2, 3"""
-    ):
-        mean_cost, mean_repriced, audited_cost, audited_repriced = sums
-        cost = audited_cost + _PRIOR_AUDITS * mean_cost
-        ratios[route, app, model] = cost / (audited_repriced + _PRIOR_AUDITS * mean_repriced)
+    ratios: _Ratios = defaultdict(list)
+    for tokens in ("input_tokens", "output_tokens"):
+        dear, cheap = (
+            f"total({m}.{tokens} * (served IS cheap.model)) + {_PRIOR_AUDITS} * avg({m}.{tokens})"
+            for m in ("dear", "cheap")
+        )
+        query = f"""SELECT route, app, setup, cheap.model, ifnull(({dear}) / ({cheap}), 1)
+                    FROM comparisons JOIN outcomes AS cheap ON cheap.comparison = id
+                                     JOIN outcomes AS dear ON dear.comparison = id
+                    WHERE state IN ('judged', 'erased') AND cheap.status = 200 AND dear.status = 200
+                    AND cheap.degradation IS NOT NULL AND dear.degradation IS NULL
+                    GROUP BY 1, 2, 3, 4"""
+        for *key, ratio in ledger.rows(query):
+            ratios[*key].append(ratio)
     return ratios
 
 

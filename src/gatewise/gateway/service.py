@@ -1,15 +1,18 @@
 """The gateway without HTTP: its routes, and the work that goes on between requests."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
+from gatewise.core.certificate import Certificate
 from gatewise.core.errors import InputError
 from gatewise.gateway import retention
 from gatewise.gateway.chat_policy import ChatPolicy
-from gatewise.gateway.config import Config, LearningConfig, toml_key
+from gatewise.gateway.config import Config, LearningConfig, RouteConfig, toml_key
 from gatewise.gateway.gateway_route import GatewayRoute, Shared
+from gatewise.gateway.learning.budget import Budget
 from gatewise.gateway.learning.comparer import Comparer
 from gatewise.gateway.learning.learner import InForce, Learner
 from gatewise.gateway.learning.trainer import Incumbent, Job, train
@@ -46,8 +49,11 @@ class Gateway:
                     values = name, file.certificate, f"From {config.routes[name].file}: {statement}"
                     self.ledger.rows("INSERT INTO files VALUES (?, ?, ?)", *values)
         self.thread = LedgerThread(self.ledger)
-        self._comparer = Comparer(config, self.thread, self._upstreams, self._take_verdicts)
-        shared = Shared(config, self.thread, self._comparer.wake)
+        # Without [learning], the text that an earlier run stored goes too.
+        self._limits = config.learning or LearningConfig(keep_days=-math.inf)
+        budget = Budget(self.thread, self._limits.daily_budget)
+        self._comparer = Comparer(config, self.thread, budget, self._upstreams, self._take_verdicts)
+        shared = Shared(config, self.thread, budget, self._comparer.wake)
         self.routes = {
             name: GatewayRoute(
                 name, [self._upstreams[m] for m in route.models], files[name], shared
@@ -98,8 +104,7 @@ class Gateway:
             _, stored, checksum = gwfile.read(self.config.path.parent / Path(route.file))
             endpoints = [self._upstreams[model].endpoint for model in route.models]
             policy = ChatPolicy.of_file(as_policy(stored), endpoints, route.also_route)
-            if others := policy.policy.certificate.levels.keys() - {"alpha", "max_drop"}:
-                raise InputError(f"A judge's verdicts cannot keep watch on {', '.join(others)}.")
+            _check_promises(policy.policy.certificate, route)
         except (InputError, OSError) as error:
             raise InputError(f"{toml_key('routes', name)}.file: {error}") from None
         warm_up(policy.policy)
@@ -134,20 +139,36 @@ class Gateway:
 
     async def _maintain(self) -> None:
         await self.thread.maintain()
+        await self.thread.run(self._store_alarms)
         await self.thread.run(self._prune)
+
+    def _store_alarms(self) -> None:
+        for learner in self._learners():
+            learner.store_alarm()
 
     def _prune(self) -> None:
         """Apply the limits on text. A monitor must not wait for a comparison that is gone."""
-        limits = self.config.learning or LearningConfig()
+        limits = self._limits
         version, self._version = self._version, self.ledger.value("PRAGMA data_version")
         has_dropped = retention.prune(self.ledger, limits, now := self._clock.now())
         if self._thinned_on != now // 86_400:
-            has_dropped |= retention.thin_backlog(self.ledger, limits.daily_budget, now)
+            has_dropped |= retention.thin_backlog(self.ledger, limits, now)
             self._thinned_on = now // 86_400
         if has_dropped or version != self._version:  # which `gatewise purge` changes
             for learner in self._learners():
                 learner.restore(rewatch=True)
                 self._may_be_ready.add(learner)
+
+
+def _check_promises(certificate: Certificate, route: RouteConfig) -> None:
+    """Refuse a file that promises less than its route states, or what no judge can watch."""
+    promised = certificate.levels | {"delta": certificate.delta}
+    stated = {"alpha": route.alpha, "max_drop": route.max_drop, "delta": route.delta}
+    if others := promised.keys() - stated.keys():
+        raise InputError(f"A judge's verdicts cannot keep watch on {', '.join(others)}.")
+    for name, level in stated.items():
+        if level is not None and promised.get(name, math.inf) > level:
+            raise InputError(f"The route has {name} = {level:g}, and the file only {promised}.")
 
 
 async def _repeat(work: Callable[[], Awaitable[None]]) -> None:

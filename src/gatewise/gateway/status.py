@@ -77,6 +77,10 @@ def _standing(schedule: Schedule) -> Standing:
     warnings = _failures(schedule)
     if statement is not None and not (learning and learning.audit):
         warnings.append("Nothing is audited, so nothing can raise the alarm.")
+    if learning is not None and ledger.size() > learning.keep_bytes:
+        warnings.append(
+            "The ledger is over keep_bytes, so text is erased before it can be learned."
+        )
     if oldest is not None and (hours := (time.time() - oldest) / 3600) >= 1:
         warnings.append(
             f"Comparisons have waited up to {hours:,.0f} hours for budget or feedback, and an "

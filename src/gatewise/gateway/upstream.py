@@ -9,6 +9,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from gatewise.gateway.added_fields import Dialect, amended, limit_field
 from gatewise.gateway.endpoint import Endpoint
 from gatewise.gateway.protocols.base import Answer, Json, Protocol, encode
 from gatewise.gateway.reply import Reply
@@ -32,7 +33,7 @@ class Upstream:
         is_direct = is_loopback(host) or proxy_bypass(host)
         self._proxy = None if is_direct else proxies.get(self._url.scheme, proxies.get("all"))
         self._session: aiohttp.ClientSession | None = None
-        self._refused: defaultdict[tuple[str, bool, bool], set[str]] = defaultdict(set)
+        self._dialects: defaultdict[tuple[str, bool, bool], Dialect] = defaultdict(Dialect)
 
     async def close(self) -> None:
         if self._session is not None:
@@ -58,20 +59,18 @@ class Upstream:
             on_start: Gets the reply at once, so that a call which is cancelled can be billed.
         """
         kind = protocol.name, bool(body.get("stream")), bool(body.get("tools"))
-        reply, refused = Reply(self.endpoint, protocol), set(self._refused[kind])
+        reply, dialect = Reply(self.endpoint, protocol), self._dialects[kind]
         on_start(reply)
+        first_try = added = self._added(protocol, body, logprobs, limit, dialect)
         while True:
-            added = self._added(protocol, body, logprobs, limit, refused)
             content = encode(body | added | {"model": self.endpoint.model})
             await self._exchange(reply, content, headers, added, enough)
-            # A server may refuse a field, perhaps only with streams or tools. It then names it.
-            blamed = {n for n in added if reply.status in (400, 403, 422) and _blames(reply, n)}
-            if not blamed or protocol.limit_fields[-1] in blamed:
-                break
-            refused |= blamed
-        if reply.status == 200:
-            self._refused[kind] |= refused
-        return reply
+            if reply.status == 200:
+                dialect.note(first_try, added)
+            is_refused = reply.status in (400, 403, 422)
+            if not is_refused or (others := amended(added, protocol, reply.body)) == added:
+                return reply
+            added = others
 
     async def send(
         self, method: str, path: str, query: str, headers: Mapping[str, str], content: bytes
@@ -122,16 +121,15 @@ class Upstream:
             raise
 
     def _added(
-        self, protocol: Protocol, body: Json, logprobs: bool, limit: int | None, refused: set[str]
+        self, protocol: Protocol, body: Json, logprobs: bool, limit: int | None, dialect: Dialect
     ) -> Json:
         """Return the fields that the gateway adds for its own use."""
         added = protocol.asking_for_usage(body) if self.endpoint.price else {}
         if logprobs and self.endpoint.confidence != "none":
             added |= protocol.asking_for_logprobs(body)
-        added = {name: value for name, value in added.items() if name not in refused}
+        added = {name: value for name, value in added.items() if not dialect.refuses(name)}
         if limit is not None:
-            *preferred, last = protocol.limit_fields
-            added[next((name for name in preferred if name not in refused), last)] = limit
+            added[limit_field(protocol, dialect)] = limit
         return added
 
     def _credentials(self, headers: Mapping[str, str]) -> dict[str, str]:
@@ -152,7 +150,3 @@ def why_unreachable(error: Exception) -> tuple[int, str]:
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         return 503, "was not called, as the gateway has too many open files. Raise its ulimit -n"
     return 502, f"could not be reached ({type(error).__name__})"
-
-
-def _blames(reply: Reply, field: str) -> bool:
-    return (b"logprobs" if field == "include" else field.encode()) in reply.body

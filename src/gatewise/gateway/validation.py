@@ -11,24 +11,36 @@ from referencing import Registry
 
 from gatewise.gateway.protocols.base import Json, ToolCall
 from gatewise.gateway.reply import Reply
+from gatewise.gateway.request import Request
 from gatewise.runtime.features.chat import response_format
 
+# The values of a request's `tool_choice` that allow a call of any tool, and an answer without one.
+_ANY_TOOL, _NO_TOOL = ("", "required", "allowed_tools"), ("", "none", "allowed_tools")
 
-def wants_json(body: Json) -> bool:
-    return response_format(body)[0] in ("json_object", "json_schema")
+
+def is_checked_whole(request: Request) -> bool:
+    """Tell whether an answer that begins as text may yet turn out to have the wrong form."""
+    return _wants_json(request.body) or _tool_choice(request) not in _NO_TOOL
 
 
-def problem_with(reply: Reply, body: Json) -> str:
+def problem_with(reply: Reply, request: Request) -> str:
     """Say why a reply must not stand, or "". Of a stream, only what has been read is checked."""
-    answer = reply.answer
+    answer, body = reply.answer, request.body
     if reply.problem or not answer.is_finished:
         return reply.problem
+    if body.get("stream") and not reply.is_stream:
+        return "is not a stream"
+    choice = _tool_choice(request)
     if answer.calls:
-        is_valid = all(_is_valid_call(call, body) for call in answer.calls.values())
+        calls = answer.calls.values()
+        is_chosen = choice in _ANY_TOOL or all(call.name == choice for call in calls)
+        is_valid = is_chosen and all(_is_valid_call(call, body) for call in calls)
         return "" if is_valid and not answer.is_cut_off else "calls a tool wrongly"
+    if choice not in _NO_TOOL:
+        return "calls no tool"
     if not answer.text.strip():
         return "is empty"
-    if wants_json(body):
+    if _wants_json(body):
         texts, schema = map("".join, answer.texts.values()), response_format(body)[1]
         if not all(_fits(text, schema) for text in texts):
             return "is not the JSON that was asked for"
@@ -45,6 +57,14 @@ def parse_json(text: str | bytes, **options: Any) -> Any:
         return json.loads(text, parse_constant=refuse, **options)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def _wants_json(body: Json) -> bool:
+    return response_format(body)[0] in ("json_object", "json_schema")
+
+
+def _tool_choice(request: Request) -> str:
+    return request.chat.traits.get("tool_choice", "") if request.chat else ""
 
 
 def _is_valid_call(call: ToolCall, body: Json) -> bool:

@@ -23,6 +23,7 @@ REASONS = {
     "uncalibrated-kind": "unlike the requests that were certified",
     "stateful": "it had state at the provider",
     "conversation": "its conversation was with the reference",
+    "over-budget": "a whole day's budget could not audit it",
     "too-many-apps": "its application was one too many",
     "surrogate-failed": "the cheap model failed",
     "gate-failed": "the gate failed",

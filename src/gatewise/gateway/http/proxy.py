@@ -89,7 +89,11 @@ async def _answer(route: Route, request: Request, headers: Mapping[str, str], se
             "x-gatewise-reason": plan.reason,
         }
         rest = reply.rest() if reply.is_stream else None
-        await _respond(send, reply.status, reply.media_type, reply.headers | own, reply.body, rest)
+        relay = _respond(
+            send, reply.status, reply.media_type, reply.headers | own, reply.body, rest
+        )
+        # Clients leave bad answers more often than good ones, and an audit must see them all.
+        await (_to_its_end(relay) if plan.is_compared and not is_reference else relay)
     finally:
         for reply in plan.replies:
             reply.close()
@@ -112,6 +116,8 @@ async def _pass_through(
     async with response:
         media_type = response.headers.get("content-type", "application/json")
         own = relayed_headers(response) | {"x-gatewise-reason": "requested"}
+        if "location" in response.headers:
+            own["location"] = response.headers["location"]
         if error is not None:
             body, rest = without_key(error, upstream.endpoint), None
         else:
@@ -160,6 +166,15 @@ async def _respond(
         async for chunk in rest:
             await send({"type": "http.response.body", "body": chunk, "more_body": True})
     await send({"type": "http.response.body", "body": b"" if rest else body})
+
+
+async def _to_its_end(work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await task
+        raise
 
 
 async def _unless_the_client_leaves(work: Coroutine[Any, Any, None], receive: Any) -> None:

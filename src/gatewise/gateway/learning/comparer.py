@@ -5,32 +5,28 @@ import random
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from gatewise.gateway.config import EXACT, FEEDBACK, Config, LearningConfig, RouteConfig
-from gatewise.gateway.learning import budget, judges
+from gatewise.gateway.learning import judges
+from gatewise.gateway.learning.budget import Budget
 from gatewise.gateway.learning.feedback import verdict_from
 from gatewise.gateway.learning.judges import Content
-from gatewise.gateway.learning.records import charge_for, outcome_of
-from gatewise.gateway.ledger import Comparison, GatewayLedger, Outcome, Purpose
+from gatewise.gateway.learning.records import outcome_of
+from gatewise.gateway.ledger import Account, Comparison, GatewayLedger, Outcome, Purpose
 from gatewise.gateway.ledger_thread import LedgerThread
 from gatewise.gateway.protocols import PROTOCOLS
 from gatewise.gateway.reply import Reply
 from gatewise.gateway.request import Request
 from gatewise.gateway.upstream import Upstream
 from gatewise.serve.messages import HttpError
-from gatewise.serve.service import log
+from gatewise.serve.service import PAUSE, log
 
 # Seconds before each further try. An outage of the reference or the judge is waited out longer.
 WAITS, CHEAP_WAITS = (1, 4, 16, 64, 256, 1024), (1, 4)
 _REJECTED = (400, 413, 422)
 _DELIVERY = ("stream", "stream_options")
-_TOO_DEAR = "could cost more than the daily budget"
-
-Save = Callable[[Reply | None], None]
-
-
-class _NotYetError(Exception):
-    """The comparison goes on later."""
+_SECONDS_TO_STOP, _SECONDS_IF_TOO_DEAR = 10, 3600
 
 
 class Comparer:
@@ -43,16 +39,17 @@ class Comparer:
         self,
         config: Config,
         thread: LedgerThread,
+        budget: Budget,
         upstreams: Mapping[str, Upstream],
         on_verdicts: Callable[[Comparison], None],
     ) -> None:
-        self._config, self._upstreams = config, upstreams
+        self._config, self._budget, self._upstreams = config, budget, upstreams
         self._learning = config.learning or LearningConfig()
         self._thread, self._on_verdicts = thread, on_verdicts
         self._ledger: GatewayLedger = thread.ledger
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._running: set[int] = set()
-        self._has_work, self._has_money = asyncio.Event(), asyncio.Event()
+        self._running: dict[int, asyncio.Task[None]] = {}
+        self._has_work = asyncio.Event()
 
     def wake(self) -> None:
         """Say that there is work, from any thread."""
@@ -60,32 +57,37 @@ class Comparer:
             self._loop.call_soon_threadsafe(self._has_work.set)
 
     async def run(self) -> None:
-        """Go on until cancelled."""
+        """Go on until cancelled, and then give the calls under way a moment to finish."""
         most, self._loop = self._learning.concurrency, asyncio.get_running_loop()
-        async with asyncio.TaskGroup() as tasks:
+        try:
             while True:
                 self._has_work.clear()
                 with suppress(HttpError):
                     for id in await self._thread.run(self._ledger.due, 2 * most):
                         if id not in self._running and len(self._running) < most:
-                            self._running.add(id)
-                            tasks.create_task(self._work_on(id))
-                await _wait(self._has_work, 0.5)
+                            self._running[id] = asyncio.create_task(self._work_on(id))
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._has_work.wait(), 0.5)
+        finally:
+            self._loop = None
+            self._budget.has_changed.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*self._running.values()), _SECONDS_TO_STOP)
 
     async def _work_on(self, id: int) -> None:
         try:
-            while (
-                row := await self._thread.run(self._ledger.comparison, id)
-            ) and row.due is not None:
+            while self._loop is not None:
+                row = await self._thread.run(self._ledger.comparison, id)
+                if row is None or row.due is None or row.due > time.time():
+                    break
                 await self._next_step(row)
-        except _NotYetError:
-            pass
+        except HttpError:  # the ledger's fault, and not this comparison's
+            await asyncio.sleep(PAUSE)
         except Exception as error:  # its message could quote the prompt
             log.error("A comparison failed (%s), and will be tried again.", type(error).__name__)
-            await asyncio.sleep(WAITS[1])
-            self._thread.submit(self._after_a_fault, id)
+            await self._thread.write(self._after_a_fault, id)
         finally:
-            self._running.discard(id)
+            del self._running[id]
             self._has_work.set()
 
     async def _next_step(self, row: Comparison) -> None:
@@ -98,18 +100,13 @@ class Comparer:
             await self._thread.run(self._finish, row)
 
     async def _shadow(self, row: Comparison, route: RouteConfig, model: str) -> None:
-        asked, reference = row.request, self._upstreams[route.reference].endpoint
-        body = {name: value for name, value in asked.body.items() if name not in _DELIVERY}
-        is_cheap = model != route.reference
+        body = {name: value for name, value in row.request.body.items() if name not in _DELIVERY}
+        request, is_cheap = replace(row.request, body=body), model != route.reference
 
-        def save(reply: Reply | None) -> None:
-            outcome = Outcome(problem=_TOO_DEAR)
-            if reply is not None:
-                outcome = outcome_of(reply, body, reference)
-                self._ledger.add_text(row.id, "answer", model, Content.of(reply.answer))
-            self._ledger.add_outcome(row.id, model, outcome)
+        def save(reply: Reply) -> None:
+            self._ledger.add_outcome(row.id, model, outcome_of(reply, request, is_cheap))
+            self._ledger.add_text(row.id, "answer", model, Content.of(reply.answer))
 
-        request = Request(asked.protocol, body, asked.headers)
         await self._call(row, model, request, "shadow", save, is_cheap)
 
     async def _judge(self, row: Comparison, route: RouteConfig, model: str) -> None:
@@ -123,7 +120,6 @@ class Comparer:
             await self._thread.write(record, *settled)
         elif route.judge == FEEDBACK:
             await self._thread.write(self._await_feedback, row)
-            raise _NotYetError
         else:
             await self._ask_judge(row, route, model, record)
 
@@ -161,9 +157,9 @@ class Comparer:
         a, b = (Content(*row.texts["answer", name]) for name in order)
         request = Request(protocol, judges.question(protocol, asked, a, b, route.rubric))
 
-        def save(reply: Reply | None) -> None:
-            if reply is None or reply.problem:
-                problem = f"got no verdict, as the judge's {reply.problem if reply else _TOO_DEAR}"
+        def save(reply: Reply) -> None:
+            if reply.problem:
+                problem = f"got no verdict, as the judge's {reply.problem}"
                 record(1.0, f"It {problem}.", problem)
             elif (verdict := judges.read_verdict(reply.answer.text, cheap_is_a)) is None:
                 record(1.0, f"The judge said: {reply.answer.text}", "got an unreadable verdict")
@@ -178,42 +174,29 @@ class Comparer:
         model: str,
         request: Request,
         purpose: Purpose,
-        save: Save,
+        save: Callable[[Reply], None],
         is_cheap: bool = False,
     ) -> None:
-        """Make a call within the budget, and `save` its reply together with its charge."""
-        upstream, daily = self._upstreams[model], self._learning.daily_budget
+        """Make a call and `save` its reply, unless the budget or a failure puts it off."""
+        upstream, waits = self._upstreams[model], CHEAP_WAITS if is_cheap else WAITS
         answers = [text[0] for (kind, _), text in row.texts.items() if kind == "answer"]
-        longest = max(map(len, answers), default=0)
-        quote = budget.quote(upstream.endpoint, request, daily, longest)
-        if quote.dollars > daily:
-            await self._thread.write(save, None)
-            return
-        self._has_money.clear()
-        reserved = await self._thread.run(budget.reserve, self._ledger, quote.dollars, daily)
-        if reserved is None:
-            await _wait(self._has_money, 30)
-            raise _NotYetError
-        reply = await upstream.ask(
-            request.protocol, request.body, request.headers, logprobs=is_cheap, limit=quote.limit
-        )
-        waits = CHEAP_WAITS if is_cheap else WAITS
-        may_pass = reply.status not in (200, *_REJECTED) and row.tries < len(waits)
+        quote = self._budget.quote(upstream.endpoint, request, max(map(len, answers), default=0))
 
-        def settle() -> None:
-            if not reply.is_estimated:  # or else only the bound is sure
-                self._ledger.use_budget(reserved.day, reply.cost - reserved.dollars)
-            self._ledger.charge([charge_for(reply, row.route, row.app, purpose)])
-            if may_pass:
-                self._ledger.update(row.id, tries=row.tries + 1, due=time.time() + waits[row.tries])
+        def take(reply: Reply) -> None:
+            if reply.status not in (200, *_REJECTED) and row.tries < len(waits):
+                self._put_off(row.id, waits[row.tries], row.tries + 1)
             else:
                 self._ledger.update(row.id, tries=0)
                 save(reply)
 
-        await self._thread.write(settle)
-        self._has_money.set()
-        if may_pass:
-            raise _NotYetError
+        if quote.dollars > self._learning.daily_budget:  # it waits for a larger one
+            await self._thread.write(self._put_off, row.id, _SECONDS_IF_TOO_DEAR, row.tries)
+        else:
+            account = Account(row.route, row.app, row.setup)
+            await self._budget.call(upstream, quote, account, purpose, take, logprobs=is_cheap)
+
+    def _put_off(self, id: int, seconds: float, tries: int) -> None:
+        self._ledger.update(id, due=time.time() + seconds, tries=tries)
 
     def _await_feedback(self, row: Comparison) -> None:
         """Put a comparison off, unless feedback has come since it was read."""
@@ -222,8 +205,7 @@ class Comparer:
 
     def _finish(self, row: Comparison) -> None:
         """A request that every model rejects has no answer to lose, and leaves the sample."""
-        rejections = {f"failed with status {status}" for status in _REJECTED}
-        is_invalid = {outcome.problem for outcome in row.outcomes.values()} <= rejections
+        is_invalid = all(outcome.status in _REJECTED for outcome in row.outcomes.values())
         with self._ledger.transaction(durable=True):
             if is_invalid:
                 self._ledger.erase([row.id])
@@ -234,15 +216,10 @@ class Comparer:
 
     def _after_a_fault(self, id: int) -> None:
         """A comparison that keeps failing counts against the cheap models, rather than block."""
-        with self._ledger.transaction():
-            if (row := self._ledger.comparison(id)) is None:
-                return
-            self._ledger.update(id, tries=row.tries + 1)
-            if row.tries >= len(WAITS):
-                for name in self._config.routes[row.route].models:
-                    self._ledger.add_outcome(id, name, Outcome(problem="could not be handled"))
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
+        if (row := self._ledger.comparison(id)) is None:
+            return
+        self._put_off(id, WAITS[min(row.tries, len(WAITS) - 1)], row.tries + 1)
+        for name in self._config.routes[row.route].models if row.tries >= len(WAITS) else ():
+            outcome = row.outcomes.get(name, Outcome())
+            if outcome.degradation is None:
+                self._ledger.add_outcome(id, name, outcome._replace(problem="could not be handled"))

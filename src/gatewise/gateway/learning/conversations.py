@@ -36,11 +36,21 @@ class Turn:
         return is_drawn
 
 
+def reach_of(chance: float) -> int:
+    """Return how many turns of a conversation can each be drawn with this chance.
+
+    >>> reach_of(0.2), reach_of(0.3), reach_of(1 / 93), reach_of(0)
+    (5, 3, 93, 0)
+    """
+    return int(min(round(1 / chance, 9), 1e9)) if chance else 0
+
+
 class Conversations:
     """A request goes on from an earlier one if it is that one, an answer, and something more.
 
-    Examples in a prompt are thus no turns, since no request ever ended with them. Only hashes are
-    kept, and only in memory.
+    Examples in a prompt are thus no turns, since no request ever ended with them. A request has
+    one successor, and any other that goes on from it begins a conversation: they could otherwise
+    all share one lot. Only hashes are kept, and only in memory.
     """
 
     def __init__(self, rng: random.Random) -> None:
@@ -54,7 +64,7 @@ class Conversations:
             before.pop()
         while before and before[-1][0] == "assistant":
             before.pop()
-        if before and (earlier := self._turns.get(hash((owner, *before)))) is not None:
+        if before and (earlier := self._turns.pop(hash((owner, *before)), None)) is not None:
             turn = Turn(earlier.number + 1, earlier.lot, earlier.is_with_reference)
         else:
             turn = Turn(1, self._rng.random())

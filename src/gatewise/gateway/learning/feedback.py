@@ -81,7 +81,7 @@ def _take(ledger: GatewayLedger, config: Config, item: Feedback) -> Receipt:
             raise HttpError(409, f"{item.id!r} already has other feedback, which stands.")
         return Receipt(item.id, "repeated")
     if comparison.state != "waiting":
-        raise HttpError(409, f"{item.id!r} already has its verdict, which stands.")
+        return Receipt(item.id, "stored")  # its answers were the same, or the time was up
     ledger.add_text(comparison.id, "feedback", model, value)
     if comparison.due is not None:
         ledger.update(comparison.id, due=time.time())

@@ -88,11 +88,12 @@ def describe_judge(config: Config, name: str) -> str:
     """Name a route's judge, for its certificate."""
     route = config.routes[name]
     if route.judge == EXACT:
-        return "An answer counts as unsafe unless it equals the reference's."
+        return "An answer counts as worse, or unsafe, unless it equals the reference's."
     if route.judge == FEEDBACK:
-        return "The judge is the application's feedback."
+        return "The judge is the application's feedback; 0.01 is one point of quality."
+    model = config.models[str(route.judge)].model
     rubric = "the route's own rubric" if route.rubric else "the default rubric"
-    return f"The judge is {config.models[str(route.judge)].model}, with {rubric}."
+    return f"The judge is {model}, with {rubric}; 0.01 is one point of quality."
 
 
 def _calls(content: Content) -> list[tuple[str, str]]:

@@ -1,6 +1,8 @@
 """The certificate in force for one route and application, and the watch on it."""
 
+import sqlite3
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +46,7 @@ class Learner:
         self.in_force: InForce | None = None
         self._supervisor: Supervisor | None = None
         self.had_alarm, self.rate = False, 0.0
+        self._unstored_alarm: str | None = None
         query = (
             "SELECT turn FROM comparisons WHERE route = ? AND app = ? ORDER BY id DESC LIMIT 100"
         )
@@ -52,6 +55,7 @@ class Learner:
 
     def restore(self, rewatch: bool = False) -> None:
         """Take up what the ledger says is in force. With `rewatch`, rebuild the monitor anyway."""
+        self.store_alarm()
         before, learning = self.in_force, self.schedule.config.learning
         query = "SELECT 1 FROM alarms WHERE route = ? AND app = ?"
         self.had_alarm = bool(self._ledger.value(query, *self._own))
@@ -85,10 +89,24 @@ class Learner:
 
     def conclude(self, attempt: Attempt, result: str, reach: int, policy: bytes | None) -> None:
         """Take what came of an attempt. After an alarm, its rows no longer describe the models."""
+        self.store_alarm()
         if attempt.first <= self.schedule.since:
             result, policy = "An alarm came while it ran.", None
         self.schedule.end(attempt, result, reach, policy)
         log.info("%s, attempt %d: %s", self._name, attempt.number, result)
+        self.restore()
+
+    def store_alarm(self) -> None:
+        """Store an alarm that has been raised, and drop the comparisons that it makes useless."""
+        if (certificate := self._unstored_alarm) is None:
+            return
+        query = "SELECT id FROM comparisons WHERE route = ? AND app = ? AND state = 'waiting'"
+        with self._ledger.transaction(durable=True):
+            self._ledger.erase(id for (id,) in self._ledger.rows(query, *self._own))
+            for each in {certificate, self._file.certificate if self._file else certificate}:
+                values = *self._own, time.time(), each, self._ledger.last_id()
+                self._ledger.rows("INSERT INTO alarms VALUES (?, ?, ?, ?, ?)", *values)
+        self._unstored_alarm = None
         self.restore()
 
     def _load(self, certified: Certified | None) -> InForce | None:
@@ -121,14 +139,10 @@ class Learner:
     def _check_alarm(self) -> None:
         if not (self._supervisor and self._supervisor.alarm and self.in_force):
             return
-        certificate, self.in_force, self.had_alarm = self.in_force.certificate, None, True
+        self._unstored_alarm, self.in_force, self.had_alarm = self.in_force.certificate, None, True
         log.warning("%s: audits raised the alarm, so the reference answers.", self._name)
-        discarded = {certificate, self._file.certificate if self._file else certificate}
-        with self._ledger.transaction(durable=True):
-            for each in discarded:
-                values = *self._own, time.time(), each, self._ledger.last_id()
-                self._ledger.rows("INSERT INTO alarms VALUES (?, ?, ?, ?, ?)", *values)
-        self.restore()
+        with suppress(sqlite3.Error, OSError):  # the gateway keeps calling it
+            self.store_alarm()
 
     @property
     def _name(self) -> str:

@@ -44,6 +44,16 @@ class Progress(NamedTuple):
     needed: int
 
 
+class _Block(NamedTuple):
+    """The next attempt's new rows: `n_training` to train on, and then `size` to certify on."""
+
+    number: int
+    n_training: int
+    size: int
+    ids: list[int]
+    n_judged: int
+
+
 @dataclass(frozen=True)
 class Schedule:
     """Of one route and application. All of its state is in the ledger."""
@@ -76,8 +86,8 @@ class Schedule:
         return Certified(*found[0]) if found else None
 
     def progress(self) -> Progress:
-        _, n_training, size, states = self._next_block()
-        return Progress([*states.values()].count("judged"), n_training + size)
+        block = self._next_block()
+        return Progress(block.n_judged, block.n_training + block.size)
 
     def unfinished(self) -> Attempt | None:
         """Return the attempt that is running, or that was when the gateway stopped."""
@@ -95,10 +105,9 @@ class Schedule:
         """
         if (interrupted := self.unfinished()) is not None:
             return interrupted
-        number, n_training, size, states = self._next_block()
-        if [*states.values()].count("judged") < n_training + size:
+        number, n_training, size, ids, n_judged = self._next_block()
+        if n_judged < n_training + size:
             return None
-        ids = list(states)
         attempt = Attempt(number, ids[n_training], ids[-1], size, self._delta(number))
         with self.ledger.transaction(durable=True):
             query = "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL)"
@@ -120,9 +129,7 @@ class Schedule:
         block = self.ledger.rows(query, *own, attempt.first, attempt.last, attempt.size)
         return [id for (id,) in training], [id for (id,) in block]
 
-    def _next_block(self) -> tuple[int, int, int, dict[int, str]]:
-        """Return the next attempt's number, how many new rows it takes to train and to certify,
-        and the state of each of them that has come so far."""
+    def _next_block(self) -> _Block:
         query = f"SELECT ifnull(max(number), 0) + 1, max(last) FROM attempts WHERE {_OWN}"
         ((number, last),), since = self.ledger.rows(query, *self._own), self.since
         seen, n_earlier = max(since, last or 0), self.n_attempts
@@ -134,7 +141,7 @@ class Schedule:
         known = self.ledger.rows(query, *own, since, seen, least_training)
         n_training = least_training - [state for _, state in known].count("judged")
         states = dict(self.ledger.rows(query, *own, seen, 2**62, n_training + size))
-        return number, n_training, size, states
+        return _Block(number, n_training, size, [*states], [*states.values()].count("judged"))
 
     def _first_size(self, number: int) -> int:
         strictest = min(self.config.routes[self.route].levels.values())

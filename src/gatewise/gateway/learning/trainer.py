@@ -14,6 +14,7 @@ from gatewise.gateway.endpoint import ChatKind
 from gatewise.gateway.learning.schedule import Attempt
 from gatewise.io import gwfile
 
+_MOST_RUNS, _SECONDS_BETWEEN_RUNS = 3, 45  # a stop of the whole service takes less
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
 
 
@@ -50,7 +51,19 @@ class Result(NamedTuple):
 
 
 async def train(job: Job) -> Result:
-    """Run the job. If the process fails, that is the attempt's result."""
+    """Run the job. If the process fails, or keeps being killed, that is the attempt's result."""
+    for _ in range(_MOST_RUNS):
+        status, output = await _run(job)
+        if status >= 0:
+            break
+        await asyncio.sleep(_SECONDS_BETWEEN_RUNS)
+    if status:
+        return Result(f"Training failed with exit status {status}; see the log.")
+    result: Result = pickle.loads(output)
+    return result
+
+
+async def _run(job: Job) -> tuple[int, bytes]:
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "gatewise.gateway.learning.training"),
         stdin=asyncio.subprocess.PIPE,
@@ -63,7 +76,4 @@ async def train(job: Job) -> Result:
     finally:
         with suppress(ProcessLookupError):
             process.kill()
-    if process.returncode:
-        return Result(f"Training failed with exit status {process.returncode}; see the log.")
-    result: Result = pickle.loads(output)
-    return result
+    return await process.wait(), output

@@ -28,7 +28,7 @@ class Answer:
 
     Attributes:
         keeps_content: False for a stream that is only relayed, which then takes no memory.
-        texts, calls: By the number of the choice, and by that of the call.
+        texts, endings, calls: By the number of the choice, and the last by that of the call.
         n_characters: Of text, thoughts and arguments, to estimate a `usage` that never comes.
         has_begun: Whether there is something that a client could show.
         is_cut_off: Whether a limit on tokens ended it.
@@ -37,6 +37,7 @@ class Answer:
 
     keeps_content: bool = True
     texts: defaultdict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
+    endings: dict[int, str | None] = field(default_factory=dict)
     calls: defaultdict[Any, ToolCall] = field(default_factory=lambda: defaultdict(ToolCall))
     logprobs: list[float] = field(default_factory=list)
     usage: Usage | None = None
@@ -81,7 +82,7 @@ class Protocol(ABC):
 
     Attributes:
         path: What follows an upstream's base URL.
-        limit_fields: The names of the limit on an answer's tokens, the preferred one first.
+        limit_fields: The names of the limit on an answer's tokens, the oldest first.
     """
 
     name: ClassVar[ProtocolName]

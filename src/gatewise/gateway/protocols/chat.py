@@ -8,7 +8,8 @@ from gatewise.gateway.protocols.base import Answer, Json, Protocol, uses_built_i
 
 class ChatCompletions(Protocol):
     name, path = "chat", "/chat/completions"
-    limit_fields = ("max_completion_tokens", "max_tokens")
+    # A server that wants the newer name says so. One that does not know it may ignore it.
+    limit_fields = ("max_tokens", "max_completion_tokens")
 
     def has_state(self, body: Json) -> bool:
         searches = body.get("web_search_options") is not None
@@ -64,7 +65,8 @@ def _read_choice(choice: Json, answer: Answer) -> None:
         answer.add_call((number, 0), tool.get("name"), tool.get("arguments"))
 
     ending = choice.get("finish_reason")
-    answer.is_finished |= bool(ending)
+    answer.endings[number] = answer.endings.get(number) or ending
+    answer.is_finished = all(answer.endings.values())
     answer.is_cut_off |= ending == "length"
     answer.set_error(choice.get("error") or (ending == "error" and "The choice ended in an error."))
     if ending == "content_filter" or message.get("refusal"):
