@@ -74,7 +74,7 @@ def test_pending_rows_are_capped_above_the_default(n_classes):
     nothing, most = (np.zeros((0, n_classes)), []), most_pending(n_classes)
     assert gw.OnlineSets().fit(*nothing).to_state().settings.max_pending <= most
     engine = gw.OnlineSets(max_pending=most).fit(*nothing)._learned
-    row_bytes = sum(ring[0].nbytes for ring in (engine._waiting, engine._scores, engine._issued))
+    row_bytes = sum(ring[0].nbytes for ring in (engine._waiting, engine._inputs, engine._issued))
     assert most * row_bytes <= 320 * 2**20
     with pytest.raises(ValueError, match=f"max_pending must be at most {most} "):
         gw.OnlineSets(max_pending=most + 1).fit(*nothing)

@@ -27,5 +27,5 @@ class Estimator(Generic[Learned]):
     def _fitted(self) -> Learned:
         if self._learned is None:
             name = type(self).__name__
-            raise InputError(f"This {name} is not calibrated yet. Call fit(proba, y) first.")
+            raise InputError(f"This {name} is not calibrated yet. Call fit first.")
         return self._learned

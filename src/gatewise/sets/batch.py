@@ -11,10 +11,16 @@ from numpy.typing import ArrayLike
 from gatewise.core.checks import check_rate, check_weights
 from gatewise.core.classes import ClassColumns
 from gatewise.core.errors import InputError
-from gatewise.core.labels import LabelIndex, as_labels, class_array, plain_labels
+from gatewise.core.labels import LabelIndex, as_labels, class_array
 from gatewise.core.seeds import RandomState
 from gatewise.sets.base import Estimator
-from gatewise.sets.calibration import Calibration, CalibrationRows, Stabilisers
+from gatewise.sets.calibration import (
+    Calibration,
+    CalibrationRows,
+    Stabilisers,
+    check_as_fitted,
+    number_groups,
+)
 from gatewise.sets.plain_lac import fill_plain_lac
 from gatewise.sets.probabilities import check_rows
 from gatewise.sets.scores import Scorer
@@ -128,11 +134,7 @@ class ConformalSets(Estimator[ConformalState]):
         if not len(matrix):
             raise InputError("proba must have at least one row to calibrate on; got none.")
         labels = columns.positions(y, len(matrix))
-        groups, numbers = None, None
-        if by is not None:
-            by = as_labels("by", by, len(matrix))
-            groups = plain_labels("by", dict.fromkeys(by.tolist()))
-            numbers = LabelIndex(groups).positions(by)
+        groups, numbers = number_groups(by, len(matrix))
         rows = CalibrationRows(
             scorer.of_labels(matrix, labels),
             numbers,
@@ -160,12 +162,8 @@ class ConformalSets(Estimator[ConformalState]):
         """
         state = self.to_state()
         matrix = self.columns_.matrix(proba)
-        for name, given, fitted in (
-            ("by", by, state.groups),
-            ("weights", weights, state.rows.weights),
-        ):
-            if (given is None) != (fitted is None):
-                raise InputError(f"{name} must be given to both fit and predict, or to neither.")
+        check_as_fitted("by", by, state.groups is not None)
+        check_as_fitted("weights", weights, state.rows.weights is not None)
         if ids is None and state.scorer.seed is not None:
             raise InputError("ids must name each row when randomized=True; got none.")
         groups = noise = None
@@ -198,19 +196,8 @@ class ConformalSets(Estimator[ConformalState]):
         state = self.to_state()
         scope = [] if state.rows.labels is None else ["class"]
         scope += [] if state.groups is None else [f"of {len(state.groups)} groups"]
-        where = "within each " + " and each ".join(scope) if scope else "on average over rows"
-        lines = [
-            f"{state.scorer} prediction sets for {len(state.classes)} classes, "
-            f"calibrated on {len(state.rows.scores):,} rows.",
-            f"Coverage is at least {100 * (1 - state.alpha):g}% {where}, "
-            "for rows like those of calibration.",
-        ]
-        if state.rows.weights is not None:
-            lines.append(
-                f"Weighted for a shift, with an effective size of {self.effective_size_:,.0f}. "
-                "Estimated or stabilised weights make the coverage approximate."
-            )
-        return "\n".join(lines)
+        what = f"{state.scorer} prediction sets for {len(state.classes)} classes"
+        return self._calibration.describe(what, scope)
 
     def to_state(self) -> ConformalState:
         return self._fitted()

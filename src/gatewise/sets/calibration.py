@@ -2,10 +2,12 @@
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gatewise.core.checks import check_number, check_weights
 from gatewise.core.errors import InputError
-from gatewise.stats.arrays import Floats, Ints
+from gatewise.core.labels import LabelIndex, as_labels, plain_labels
+from gatewise.stats.arrays import Floats, Ints, Label
 from gatewise.stats.quantile import WeightedQuantile, conformal_quantile, effective_size
 
 MAX_CELLS = 2**22
@@ -82,6 +84,21 @@ class Calibration:
                     found[rows, column] = self._stabilised((group, column), weights[rows])
         return found
 
+    def describe(self, what: str, scope: list[str]) -> str:
+        """Say `what` was calibrated, and that coverage holds within each of `scope`."""
+        where = "within each " + " and each ".join(scope) if scope else "on average over rows"
+        lines = [
+            f"{what}, calibrated on {len(self.rows.scores):,} rows.",
+            f"Coverage is at least {100 * (1 - self.alpha):g}% {where}, "
+            "for rows like those of calibration.",
+        ]
+        if self.rows.weights is not None:
+            lines.append(
+                f"Weighted for a shift, with an effective size of {self.sizes.sum():,.0f}. "
+                "Estimated or stabilised weights make the coverage approximate."
+            )
+        return "\n".join(lines)
+
     def _stabilised(self, cell: tuple[int, int], weights: Floats) -> Floats:
         offset = 1 / (self.sizes[cell] + 1) if self.stabilisers.offset else 0.0
         weighted = self._weighted[cell](self.alpha - offset, weights)
@@ -91,6 +108,21 @@ class Calibration:
             return np.full_like(weighted, plain) if mix else weighted
         # Equal thresholds must stay equal, or rounding would drop a tied score from the set.
         return np.where(weighted == plain, plain, (1 - mix) * weighted + mix * plain)
+
+
+def number_groups(by: ArrayLike | None, n_rows: int) -> tuple[list[Label] | None, Ints | None]:
+    """Return the groups in the order in which they first occur, and each row's group number."""
+    if by is None:
+        return None, None
+    names = as_labels("by", by, n_rows)
+    groups = plain_labels("by", dict.fromkeys(names.tolist()))
+    return groups, LabelIndex(groups).positions(names)
+
+
+def check_as_fitted(name: str, given: object, fitted_with: bool) -> None:
+    """Refuse an argument that `fit` did not have, or the lack of one that it had."""
+    if (given is not None) != fitted_with:
+        raise InputError(f"{name} must be given to both fit and predict, or to neither.")
 
 
 def _members(rows: CalibrationRows, shape: tuple[int, int]) -> dict[tuple[int, int], Ints | slice]:

@@ -1,9 +1,6 @@
 """Prediction sets that keep their coverage on a drifting stream."""
 
-import warnings
-from collections import Counter
 from collections.abc import Iterable
-from threading import Lock
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -12,20 +9,18 @@ from numpy.typing import ArrayLike
 
 from gatewise.core.checks import check_number, check_weights
 from gatewise.core.classes import ClassColumns
-from gatewise.core.errors import InputError, InputTypeError
-from gatewise.core.labels import as_labels, class_array
+from gatewise.core.labels import class_array
 from gatewise.core.seeds import RandomState
-from gatewise.sets.base import Estimator
-from gatewise.sets.engine import Engine
+from gatewise.sets.online_base import OnlineEstimator, check_id, warn_if_short
 from gatewise.sets.online_state import OnlineSettings, OnlineState, RowId
 from gatewise.sets.probabilities import check_rows
 from gatewise.sets.scores import Scorer
-from gatewise.sets.stream import SETTLED, SKIPPED, current_level
-from gatewise.stats.arrays import Bools, Floats, Ints
-from gatewise.stats.quantile import rows_needed
+from gatewise.sets.sets_engine import SetsEngine
+from gatewise.sets.stream import SETTLED
+from gatewise.stats.arrays import Bools, Floats
 
 
-class OnlineSets(Estimator[Engine]):
+class OnlineSets(OnlineEstimator[SetsEngine]):
     """Prediction sets from a window of recent scores, with feedback on the level.
 
     With feedback, the miss rate over T labelled rows is within (1/η + D)/T of `alpha` on any
@@ -86,7 +81,7 @@ class OnlineSets(Estimator[Engine]):
         self.random_state = random_state
         self.raps_penalty = raps_penalty
         self.raps_free_ranks = raps_free_ranks
-        self._lock = Lock()
+        super().__init__()
 
     def fit(
         self,
@@ -112,14 +107,14 @@ class OnlineSets(Estimator[Engine]):
         )
         matrix = columns.matrix(proba)
         labels = columns.positions(y, len(matrix))
-        engine = Engine(settings)
+        engine = SetsEngine(settings)
         engine.buffers.extend(
             labels if self.per_class else np.zeros_like(labels),
             settings.scorer.of_labels(matrix, labels),
             check_weights("weights", weights, len(matrix)).copy(),
             settings.decay,
         )
-        _warn_if_short(settings, len(matrix))
+        warn_if_short(settings, len(matrix), "sets", "full")
         self._set_state(engine, columns)
         return self
 
@@ -133,7 +128,7 @@ class OnlineSets(Estimator[Engine]):
         if type(weight) is not float or weight != 1:
             weight = check_number("weight", weight)
         if id is not None and type(id) not in (str, int):
-            id = _check_id(id)
+            id = check_id(id)
         with self._lock:
             return engine.issue(row, id, weight)
 
@@ -148,20 +143,11 @@ class OnlineSets(Estimator[Engine]):
             label_weight = check_number("label_weight", label_weight, most=1)
         position = 0 if label is None and not label_weight else self.columns_.position(label)
         if id is not None and type(id) not in (str, int):
-            id = _check_id(id)
+            id = check_id(id)
         with self._lock:
             outcome = engine.settle(id, position, label_weight)
-        if outcome == SETTLED:
-            return
-        if outcome == SKIPPED:
-            warnings.warn("A label came after its row expired. Raise max_pending.", stacklevel=2)
-        elif id is None:
-            raise InputError("No row waits for a label. Call predict before update.")
-        else:
-            raise InputError(
-                f"id must name a pending row; got {id!r}, which is unknown, has its label already "
-                f"or waited for more than {engine.settings.max_pending} rows."
-            )
+        if outcome != SETTLED:
+            self._report_unsettled(outcome, id)
 
     def replay(
         self,
@@ -179,100 +165,40 @@ class OnlineSets(Estimator[Engine]):
         in `y` means no label. Labels not due by the end come during the next `replay`, so a log may
         be fed in pieces. Bad input changes nothing.
         """
-        engine = self._fitted()
+        self._fitted()
         matrix = self.columns_.matrix(proba)
-        n_rows, longest = len(matrix), engine.settings.max_pending - 1
         check_rows(matrix)
-        labels = self.columns_.positions(y, n_rows, allow_missing=True)
-        delays = check_delays("delay (below max_pending)", delay, n_rows, longest)
-        weights = check_weights("weights", weights, n_rows)
-        label_weights = check_weights("label_weights", label_weights, n_rows, most=1)
-        names = [] if ids is None else [*map(_check_id, as_labels("ids", ids, n_rows).tolist())]
-        if len(set(names)) < len(names):
-            repeated = Counter(names).most_common(1)[0][0]
-            raise InputError(f"ids must name each row differently; got {repeated!r} again.")
-        with self._lock:
-            return engine.replay(matrix, names, weights, labels, delays, label_weights)
-
-    def is_pending(self, id: RowId) -> bool:
-        """Say whether the row with this id waits for its label."""
-        with self._lock:
-            return self._fitted().is_pending(_check_id(id))
-
-    @property
-    def n_pending_(self) -> int:
-        """How many rows wait for a label."""
-        with self._lock:
-            return len(self._fitted().pending())
+        labels = self.columns_.positions(y, len(matrix), allow_missing=True)
+        return self._replay(
+            matrix,
+            labels,
+            labels >= 0,
+            delay=delay,
+            weights=weights,
+            label_weights=label_weights,
+            ids=ids,
+        )
 
     @property
     def level_(self) -> float | Floats:
         """The miss rate that the next set aims at; one for each class with `per_class`."""
-        engine = self._fitted()
-        levels = np.array([current_level(engine.stream, surplus) for surplus in engine.surplus])
-        return levels if engine.settings.per_class else float(levels[0])
-
-    @property
-    def step_(self) -> float:
-        """The step in use: `step` / (1 + delay/10 + rows between labels/100), or 0 if it is off."""
-        stream = self._fitted().stream
-        return float(stream["step"] / (1 + stream["damping"]))
+        levels = self._levels()
+        return levels if self._fitted().settings.per_class else float(levels[0])
 
     def describe(self) -> str:
         """Say in a few lines how the stream is set up and where it stands."""
-        engine = self._fitted()
-        settings = engine.settings
-        scope = " within each class" if settings.per_class else ""
-        decay = f" and a decay of {settings.decay:g}" if settings.decay else ""
-        return (
-            f"Online {settings.scorer} prediction sets for {len(settings.classes)} classes, "
-            f"with a window of {settings.window:,}{decay}.\n"
-            f"Target coverage: {100 * (1 - settings.alpha):g}%{scope}, "
-            + ("held by feedback.\n" if settings.feedback else "not guaranteed under drift.\n")
-            + f"{engine.stream['n_issued']:,} sets issued; {self.n_pending_:,} rows wait for a "
-            f"label, and {engine.stream['n_expired']:,} expired without one."
-        )
-
-    def to_state(self) -> OnlineState:
-        with self._lock:
-            return self._fitted().to_state()
+        settings = self._fitted().settings
+        what = f"{settings.scorer} prediction sets for {len(settings.classes)} classes"
+        return self._describe(what, " within each class" if settings.per_class else "", "sets")
 
     @classmethod
     def from_state(cls, state: OnlineState) -> Self:
         arguments = msgspec.structs.asdict(state.settings)
         scorer, names = arguments.pop("scorer"), arguments.pop("column_names")
         sets = cls(**arguments, **scorer.arguments())
-        sets._set_state(Engine.from_state(state), ClassColumns(state.settings.classes, names))
+        sets._set_state(SetsEngine.from_state(state), ClassColumns(state.settings.classes, names))
         return sets
 
-    def _set_state(self, engine: Engine, columns: ClassColumns) -> None:
+    def _set_state(self, engine: SetsEngine, columns: ClassColumns) -> None:
         self.columns_, self.classes_ = columns, class_array(columns.classes)
         self.alpha_, self.groups_, self._learned = engine.settings.alpha, None, engine
-
-
-def _check_id(row_id: object) -> RowId:
-    plain = row_id.item() if isinstance(row_id, np.generic) else row_id
-    if not isinstance(plain, RowId) or isinstance(plain, bool):
-        raise InputTypeError(f"id must be a text or a whole number; got {row_id!r}.")
-    return plain
-
-
-def check_delays(name: str, delay: ArrayLike, n_rows: int, most: int) -> Ints:
-    """Return one whole number a row, each from 0 to `most`."""
-    delays = check_weights(name, delay, n_rows, most=most)
-    given = np.asarray(delay, np.float64)
-    if (given % 1).any():
-        raise InputError(f"delay must count whole rows; got {given[given % 1 > 0][0]}.")
-    return np.broadcast_to(given.astype(np.int64), delays.shape)
-
-
-def _warn_if_short(settings: OnlineSettings, n_rows: int) -> None:
-    needed = rows_needed(settings.alpha)
-    memory = min(settings.window, 1 / settings.decay - 1 if settings.decay else np.inf)
-    if memory < needed:
-        problem = f"window and decay keep only {memory:.0f}, so sets will often be full"
-    elif 0 < n_rows < needed:
-        problem = f"there are {n_rows}, so sets are full until more labels come"
-    else:
-        return
-    warnings.warn(f"alpha={settings.alpha:g} needs {needed} rows, and {problem}.", stacklevel=3)

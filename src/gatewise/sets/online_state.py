@@ -1,4 +1,6 @@
-"""What a .gw file keeps of `OnlineSets`, and the checks that make it safe to run on."""
+"""What a .gw file keeps of `OnlineSets`, and the checks that make any stream safe to run on."""
+
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -23,6 +25,25 @@ def most_pending(n_classes: int) -> int:
     return 1 << (_MAX_PENDING_BYTES // (24 + 9 * n_classes)).bit_length() >> 1
 
 
+class StreamSettings(Protocol):
+    """The settings that streams of sets and of intervals have in common."""
+
+    @property
+    def alpha(self) -> float: ...
+    @property
+    def window(self) -> int: ...
+    @property
+    def decay(self) -> float: ...
+    @property
+    def feedback(self) -> bool: ...
+    @property
+    def step(self) -> float: ...
+    @property
+    def max_pending(self) -> int: ...
+    @property
+    def n_buffers(self) -> int: ...
+
+
 class OnlineSettings(msgspec.Struct, frozen=True):
     """The constructor's arguments, with the classes and defaults filled in."""
 
@@ -38,11 +59,7 @@ class OnlineSettings(msgspec.Struct, frozen=True):
     max_pending: int
 
     def __post_init__(self) -> None:
-        check_rate("alpha", self.alpha)
-        check_rate("step", self.step)
-        check_count("window", self.window, least=1)
-        check_number("decay", self.decay, most=0.5)
-        check_count("max_pending", self.max_pending, least=1)
+        check_settings(self)
         if self.max_pending > (most := most_pending(len(self.classes))):
             raise InputError(
                 f"max_pending must be at most {most} with {len(self.classes)} classes; "
@@ -80,14 +97,9 @@ class PendingRows(msgspec.Struct):
     labelled_before: Floats
 
     def __post_init__(self) -> None:
-        count = len(self.ids)
-        columns = (self.numbers, self.weights, self.labelled_before)
-        if any(column.shape != (count,) for column in columns) or np.isinf(self.scores).any():
-            raise InputError("pending rows must have finite columns of one length")
-        if (self.numbers[1:] <= self.numbers[:-1]).any():
-            raise InputError("pending rows must be in order")
-        check_weights("pending weights", self.weights, count)
-        check_weights("pending label counts", self.labelled_before, count)
+        check_pending(self)
+        if np.isinf(self.scores).any():
+            raise InputError("pending rows must have finite scores")
 
 
 class LateLabels(msgspec.Struct):
@@ -115,18 +127,44 @@ class OnlineState(msgspec.Struct):
     late_labels: LateLabels
 
     def __post_init__(self) -> None:
-        settings, pending, n_issued = self.settings, self.pending, self.progress.n_issued
-        if not (len(self.buffers),) == self.surplus.shape == (settings.n_buffers,):
-            raise InputError(f"expected {settings.n_buffers} buffers, each with its surplus")
-        if not np.isfinite(self.surplus).all():
-            raise InputError("a surplus must be finite")
-        shape = (len(pending.ids), len(settings.classes))
-        if not pending.scores.shape == pending.sets.shape == shape:
+        check_stream(self)
+        shape = (len(self.pending.ids), len(self.settings.classes))
+        if not self.pending.scores.shape == self.pending.sets.shape == shape:
             raise InputError(f"pending scores and sets must have the shape {shape}")
-        first = max(n_issued - settings.max_pending, 0)
-        if ((pending.numbers < first) | (pending.numbers >= n_issued)).any():
-            raise InputError("pending rows must be among the last max_pending rows issued")
-        if (pending.labelled_before > self.progress.labelled).any():
-            raise InputError("pending rows cannot have seen more labels than the stream")
         if ((self.late_labels.label < 0) | (self.late_labels.label >= shape[1])).any():
             raise InputError("a late label is not among the classes")
+
+
+def check_settings(settings: StreamSettings) -> None:
+    """Refuse settings that no stream can run on."""
+    check_rate("alpha", settings.alpha)
+    check_rate("step", settings.step)
+    check_count("window", settings.window, least=1)
+    check_number("decay", settings.decay, most=0.5)
+    check_count("max_pending", settings.max_pending, least=1)
+
+
+def check_pending(rows: Any) -> None:
+    """Check the columns that `PendingRows` shares with the pending rows of intervals."""
+    count = len(rows.ids)
+    columns = (rows.numbers, rows.weights, rows.labelled_before)
+    if any(column.shape != (count,) for column in columns):
+        raise InputError("pending rows must have columns of one length")
+    if (rows.numbers[1:] <= rows.numbers[:-1]).any():
+        raise InputError("pending rows must be in order")
+    check_weights("pending weights", rows.weights, count)
+    check_weights("pending label counts", rows.labelled_before, count)
+
+
+def check_stream(state: Any) -> None:
+    """Check that the parts of an `OnlineState`, or of a stream of intervals, fit together."""
+    settings, pending, n_issued = state.settings, state.pending, state.progress.n_issued
+    if not (len(state.buffers),) == state.surplus.shape == (settings.n_buffers,):
+        raise InputError(f"expected {settings.n_buffers} buffers, each with its surplus")
+    if not np.isfinite(state.surplus).all():
+        raise InputError("a surplus must be finite")
+    first = max(n_issued - settings.max_pending, 0)
+    if ((pending.numbers < first) | (pending.numbers >= n_issued)).any():
+        raise InputError("pending rows must be among the last max_pending rows issued")
+    if (pending.labelled_before > state.progress.labelled).any():
+        raise InputError("pending rows cannot have seen more labels than the stream")

@@ -2,7 +2,8 @@
 
 Rows are numbered as they are issued. Row i waits for its label at place i mod capacity of three
 ring arrays: `waiting` (a `ROW`), `scores` and `issued` (each class's score, and the set as given).
-Arrays of records come in the form that `as_bytes` gives them.
+Arrays of records come in the form that `as_bytes` gives them. A stream of intervals shares `admit`,
+`claim` and `learn`.
 
 Feedback keeps a `surplus` for each buffer: the sum of α − miss over its labels. The level is
 α + step × surplus. At a constant step that is the usual update of the level, and unlike the usual
@@ -79,12 +80,10 @@ def issue(
     found = condition(p, stream.tolerance)
     if found == INVALID:
         return REFUSED
-    if stream.n_issued - stream.oldest >= stream.max_pending:
-        stream.n_expired += 1
-        _release(stream, waiting, stream.oldest)
-    elif stream.n_issued - stream.oldest >= len(waiting):
+    number = admit(stream, waiting, weight)
+    if number == NO_ROOM:
         return NO_ROOM
-    place = stream.n_issued & (len(waiting) - 1)
+    place = number & (len(waiting) - 1)
     limit = np.inf
     for k in range(len(out)):
         if k < len(heads):
@@ -92,10 +91,7 @@ def issue(
         score = row_scores[k] if len(row_scores) else 1 - p[k]
         scores[place, k] = np.nan if found == MISSING else score
         out[k] = issued[place, k] = (found == MISSING) | (score <= limit)
-    row = waiting[place]
-    row.pending, row.weight, row.labelled_before = True, weight, stream.labelled
-    stream.n_issued += 1
-    return int(stream.n_issued - 1)
+    return number
 
 
 @small_kernel
@@ -115,25 +111,15 @@ def settle(
     stream, issued = from_bytes(streams, STREAM)[0], from_bytes(issued, np.bool_)
     nodes, heads = from_bytes(nodes, NODE), from_bytes(heads, HEAD)
     waiting = from_bytes(waiting, ROW)
-    if number == OLDEST:
-        # Giving an expired row's label to a younger row would pair every later label wrongly.
-        if stream.n_skipped < stream.n_expired:
-            stream.n_skipped += 1
-            return SKIPPED
-        number = stream.oldest
-    place = number & (len(waiting) - 1)
-    row = waiting[place]
-    if not (stream.oldest <= number < stream.n_issued and row.pending):
-        return NOT_PENDING
-    _release(stream, waiting, number)
+    outcome, place = claim(stream, waiting, number)
+    if outcome != SETTLED:
+        return outcome
     # A row without probabilities got the full set whatever the level, so it teaches nothing.
     if label_weight == 0 or np.isnan(scores[place, label]):
         return SETTLED
     k = label if len(heads) > 1 else 0
-    growth = stream.growth**label_weight if stream.growth > 1 else 1.0
-    add(nodes[k], heads[k], scores[place, label], row.weight * label_weight, growth)
-    surplus[k] += label_weight * (stream.alpha - (0.0 if issued[place, label] else 1.0))
-    _follow_timing(stream, stream.labelled - row.labelled_before, label_weight)
+    score, covered = scores[place, label], issued[place, label]
+    surplus[k] += learn(stream, nodes[k], heads[k], waiting[place], score, covered, label_weight)
     return SETTLED
 
 
@@ -160,6 +146,47 @@ def run(
             settle(*state, late.row, late.label, late.weight)
             n_settled += 1
     return len(block), n_settled
+
+
+@small_kernel
+def admit(stream: Any, waiting: Array, weight: float) -> int:
+    """Let one more row wait and return its number, or return NO_ROOM and change nothing."""
+    if stream.n_issued - stream.oldest >= stream.max_pending:
+        stream.n_expired += 1
+        _release(stream, waiting, stream.oldest)
+    elif stream.n_issued - stream.oldest >= len(waiting):
+        return NO_ROOM
+    row = waiting[stream.n_issued & (len(waiting) - 1)]
+    row.pending, row.weight, row.labelled_before = True, weight, stream.labelled
+    stream.n_issued += 1
+    return int(stream.n_issued - 1)
+
+
+@small_kernel
+def claim(stream: Any, waiting: Array, number: int) -> tuple[int, int]:
+    """End the wait of row `number`, or of the OLDEST. Return the outcome and the row's place."""
+    if number == OLDEST:
+        # Giving an expired row's label to a younger row would pair every later label wrongly.
+        if stream.n_skipped < stream.n_expired:
+            stream.n_skipped += 1
+            return SKIPPED, 0
+        number = stream.oldest
+    place = number & (len(waiting) - 1)
+    if not (stream.oldest <= number < stream.n_issued and waiting[place].pending):
+        return NOT_PENDING, 0
+    _release(stream, waiting, number)
+    return SETTLED, place
+
+
+@small_kernel
+def learn(
+    stream: Any, nodes: Array, head: Any, row: Any, score: float, covered: bool, label_weight: float
+) -> float:
+    """Add a labelled row's score to a buffer, and return what that buffer's surplus gains."""
+    growth = stream.growth**label_weight if stream.growth > 1 else 1.0
+    add(nodes, head, score, row.weight * label_weight, growth)
+    _follow_timing(stream, stream.labelled - row.labelled_before, label_weight)
+    return float(label_weight * (stream.alpha - (0.0 if covered else 1.0)))
 
 
 @small_kernel

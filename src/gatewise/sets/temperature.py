@@ -16,7 +16,7 @@ from gatewise.core.errors import InputError
 from gatewise.core.labels import class_array
 from gatewise.sets import temperature_fit as fitting
 from gatewise.sets.base import Estimator
-from gatewise.sets.online import check_delays
+from gatewise.sets.online_base import check_delays
 from gatewise.sets.probabilities import INVALID, USABLE, check_rows, checked_block, condition
 from gatewise.stats.arrays import Array, Bools, Floats, Ints, Label
 
