@@ -28,6 +28,8 @@ from .sets import metrics as metrics
 from .sets.batch import ConformalSets as ConformalSets
 from .sets.frontier import choose_threshold as choose_threshold
 from .sets.frontier import frontier as frontier
+from .sets.intervals.batch import ConformalIntervals as ConformalIntervals
+from .sets.intervals.online import OnlineIntervals as OnlineIntervals
 from .sets.online import OnlineSets as OnlineSets
 from .sets.review import ReviewBudget as ReviewBudget
 from .sets.shift import ShiftWeights as ShiftWeights

@@ -42,9 +42,11 @@ MOST_HEADER_BYTES = 64 * 2**20
 _POLICIES = ("CompiledModel", "Ladder", "RoutedClassifier", "RoutedRegressor", "Router")
 _OTHERS = {
     "Certificate": "gatewise",
+    "ConformalIntervals": "gatewise",
     "ConformalSets": "gatewise",
     "GroupCertificates": "gatewise",
     "MonitoredRouter": "gatewise",
+    "OnlineIntervals": "gatewise",
     "OnlineSets": "gatewise",
     "OnlineTemperature": "gatewise",
     "ReviewBudget": "gatewise",

@@ -1,4 +1,4 @@
-"""Measures of prediction sets, probabilities and review decisions.
+"""Measures of prediction sets, intervals, probabilities and review decisions.
 
 `sets` is boolean and `proba` numeric, both (rows, classes). `y` holds the true labels, and
 `classes` says which label each column stands for; by default 0, 1, 2...
@@ -14,6 +14,7 @@ from gatewise.core.checks import as_numbers, check_count, check_flags, check_num
 from gatewise.core.classes import ClassColumns
 from gatewise.core.errors import InputError
 from gatewise.core.labels import LabelIndex, as_labels, plain_labels
+from gatewise.sets.intervals.scores import check_targets
 from gatewise.sets.probabilities import check_rows
 from gatewise.stats.arrays import Array, Bools, Floats, Ints, Label
 from gatewise.stats.quantile import whole_share
@@ -87,6 +88,23 @@ def size_shares(sets: ArrayLike) -> Floats:
     return np.bincount(members.sum(axis=1), minlength=members.shape[1] + 1) / len(members)
 
 
+def interval_coverage(intervals: ArrayLike, y: ArrayLike) -> float:
+    """Return the share of intervals, (rows, 2), that hold the true value, ends included.
+
+    >>> interval_coverage([[0, 2], [1, 3]], [2, 4])
+    0.5
+    """
+    lower, upper = _check_intervals(intervals).T
+    values = check_targets(y, len(lower))
+    return float(((lower <= values) & (values <= upper)).mean())
+
+
+def interval_width(intervals: ArrayLike) -> float:
+    """Return the mean width, which is infinite if any interval is."""
+    lower, upper = _check_intervals(intervals).T
+    return float((upper - lower).mean())
+
+
 def ece(proba: ArrayLike, y: ArrayLike, bins: int = 15, *, classes: Classes = None) -> float:
     """Return the expected calibration error of the top label, over equal-width bins (a, b]."""
     confidence, wrong = top_label(proba, y, classes)
@@ -149,6 +167,16 @@ def _check_sets(sets: ArrayLike) -> Bools:
     if array.dtype != np.bool_ and not (valid := (array == 0) | (array == 1)).all():
         raise InputError(f"sets must hold only True/False or 1/0; got {array[~valid][0]}.")
     return array.astype(np.bool_, copy=False)
+
+
+def _check_intervals(intervals: ArrayLike) -> Floats:
+    array = as_numbers("intervals", intervals)
+    if array.shape[1:] != (2,) or not len(array):
+        raise InputError(f"intervals must be (rows, 2), with a row or more; got {array.shape}.")
+    if not (valid := array[:, 0] <= array[:, 1]).all():
+        row = int(valid.argmin())
+        raise InputError(f"intervals must run from low to high; got {array[row]} at row {row}.")
+    return array
 
 
 def labelled_rows(proba: ArrayLike, y: ArrayLike, classes: Classes) -> tuple[Array, Ints]:

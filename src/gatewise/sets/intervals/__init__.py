@@ -1,0 +1,1 @@
+"""Prediction intervals for regression, on the calibration and the engine of the sets."""
