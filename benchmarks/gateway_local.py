@@ -1,6 +1,6 @@
 """The gateway between the official clients and two real local models, such as llama.cpp serves.
 
-It learns on one-word questions about `banking77`, and then takes all three protocols, whole and
+It learns on the one-word topics of `banking77`, and then takes all three protocols, whole and
 streamed. The prices are made up.
 """
 
@@ -21,14 +21,23 @@ from gatewise.gateway.demo.driver import running
 CONFIG = """
 models.large = {{ url = "{large}", model = "large", price = {{ input = 2.5, output = 10 }} }}
 models.small = {{ url = "{small}", model = "small", price = {{ input = 0.15, output = 0.6 }} }}
-routes.large = {{ reference = "large", cheap = ["small"], max_drop = 0.1, judge = "exact" }}
+routes.large = {{ reference = "large", cheap = ["small"], max_drop = 0.2, judge = "exact" }}
 learning = {{ sample = 1.0, audit = 0.2 }}
 """
-QUESTION = 'A bank customer wrote: "{}"\nIs the customer asking a question? Say Yes or No.'
+EXAMPLES = {
+    "My card has not come yet": "card",
+    "Why is my transfer pending?": "transfer",
+    "What is the exchange rate?": "exchange",
+    "I lost my card": "card",
+}
 
 
 def chat(text: str) -> dict:
-    messages = [{"role": "user", "content": QUESTION.format(text)}]
+    messages = []
+    for question, topic in EXAMPLES.items():
+        messages.append({"role": "user", "content": f"Topic of: {question}"})
+        messages.append({"role": "assistant", "content": topic})
+    messages.append({"role": "user", "content": f"Topic of: {text}"})
     return {"model": "large", "messages": messages, "max_tokens": 1}
 
 
@@ -37,7 +46,7 @@ def ask_each_way(url: str, texts: list[str]) -> None:
     theirs = anthropic.Anthropic(base_url=url, api_key="none", max_retries=0)
 
     def response(text: str) -> dict:
-        asked = chat(text)["messages"]
+        asked = [turn | {"type": "message"} for turn in chat(text)["messages"]]
         return {"model": "large", "input": asked, "max_output_tokens": 1, "store": False}
 
     rows = []
@@ -62,7 +71,7 @@ async def main(data: Path, large: str, small: str, /) -> None:
     with TemporaryDirectory() as folder:
         (config := Path(folder, "gateway.toml")).write_text(CONFIG.format(large=large, small=small))
         async with running(config) as gateway:
-            while len(texts) > 200 and (await gateway.settled()).routes[0].state != "routing":
+            while len(texts) > 650 and (await gateway.settled()).routes[0].state != "routing":
                 await gateway.chat(chat(texts.pop()) | {"temperature": 0} for _ in range(50))
             await asyncio.to_thread(ask_each_way, gateway.url, texts)
             print(*wording.summary(await gateway.settled()), sep="\n")
