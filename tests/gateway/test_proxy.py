@@ -293,3 +293,10 @@ def test_replies_of_an_unexpected_shape(from_file, provider):
     second = {"choices": [{"index": 1, "delta": {"content": "Unfinished"}}]}
     provider.override = only("small", [second, choice(key="delta", content="Finished")])
     assert "broke off" in gateway.ask(stream=True, n=2).text
+
+
+def test_a_cascade_is_not_paid_for_where_it_gets_no_confidence(from_file, provider):
+    gateway, provider.is_sure = from_file("cascade.gw"), True
+    chat, *_, message, _ = official_calls(gateway)
+    assert [message("Do item 7")[0] for _ in range(5)] == ["large"] * 5
+    assert (len(provider.calls("small")), chat("Do item 7")[0]) == (1, "small")

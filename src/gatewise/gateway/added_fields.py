@@ -2,9 +2,11 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Set
 
 from gatewise.gateway.protocols.base import Json, Protocol
 
+CONFIDENCE = "confidence"  # noted like a field: a server may take `logprobs`, and send none
 LEAST_LIMIT = 64
 _SECONDS_LEFT_OUT = 300
 
@@ -23,9 +25,9 @@ class Dialect:
         is_recent = time.monotonic() - self._refused_at[field] < _SECONDS_LEFT_OUT
         return is_recent and field not in self._taken
 
-    def note(self, first_try: Json, success: Json) -> None:
-        self._taken |= success.keys()
-        self._refused_at.update(dict.fromkeys(first_try.keys() - success.keys(), time.monotonic()))
+    def note(self, wanted: Set[str], taken: Set[str]) -> None:
+        self._taken |= taken
+        self._refused_at.update(dict.fromkeys(wanted - taken, time.monotonic()))
 
 
 def limit_field(protocol: Protocol, dialect: Dialect) -> str:

@@ -97,19 +97,22 @@ class Route(ABC):
         )
 
     async def _ask_cheap_models(self, plan: Plan) -> Reply | None:
-        replies: dict[str, Reply] = {}
+        request, replies, confidences = plan.request, dict[str, Reply](), dict[str, float | None]()
         while True:
             try:
-                name, final = await plan.step({n: r.confidence for n, r in replies.items()})
+                name, final = await plan.step(confidences)
             except Exception as error:  # its message could quote the prompt
                 log.error("The gate failed (%s), so the reference answers.", type(error).__name__)
                 plan.escalate(Reason.GATE_FAILED)
                 return None
             if name == self.reference.endpoint.name:
                 return None
+            upstream, confidences[name] = self.upstreams[name], None
+            if not final and not upstream.may_give_confidence(request.protocol, request.body):
+                continue  # its answer would be paid for, and of no use
             if name not in replies:
-                replies[name] = await self._ask(self.upstreams[name], plan, final)
-            if problem := problem_with(reply := replies[name], plan.request):
+                replies[name] = await self._ask(upstream, plan, final)
+            if problem := problem_with(reply := replies[name], request):
                 log.warning("The reply of %s %s, so the reference answers.", name, problem)
                 reply.close()
                 plan.escalate(Reason.SURROGATE_FAILED)
@@ -117,6 +120,7 @@ class Route(ABC):
             if final:
                 plan.replies.sort(key=lambda each: each is reply)
                 return reply
+            confidences[name] = reply.confidence
 
     async def _ask(self, upstream: Upstream, plan: Plan, final: bool) -> Reply:
         """Hold a stream back until its first token, or to its end if all of it must be checked."""

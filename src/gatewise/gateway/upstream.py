@@ -9,7 +9,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from gatewise.gateway.added_fields import Dialect, amended, limit_field
+from gatewise.gateway.added_fields import CONFIDENCE, Dialect, amended, limit_field
 from gatewise.gateway.endpoint import Endpoint
 from gatewise.gateway.protocols.base import Answer, Json, Protocol, encode
 from gatewise.gateway.reply import Reply
@@ -58,19 +58,24 @@ class Upstream:
             enough: Says when a stream has been read far enough to return.
             on_start: Gets the reply at once, so that a call which is cancelled can be billed.
         """
-        kind = protocol.name, bool(body.get("stream")), bool(body.get("tools"))
-        reply, dialect = Reply(self.endpoint, protocol), self._dialects[kind]
+        reply, dialect = Reply(self.endpoint, protocol), self._dialect(protocol, body)
         on_start(reply)
         first_try = added = self._added(protocol, body, logprobs, limit, dialect)
         while True:
             content = encode(body | added | {"model": self.endpoint.model})
             await self._exchange(reply, content, headers, added, enough)
             if reply.status == 200:
-                dialect.note(first_try, added)
+                dialect.note(first_try.keys(), added.keys())
+            if logprobs and reply.answer.is_finished and not reply.problem:
+                dialect.note({CONFIDENCE}, set() if reply.confidence is None else {CONFIDENCE})
             is_refused = reply.status in (400, 403, 422)
             if not is_refused or (others := amended(added, protocol, reply.body)) == added:
                 return reply
             added = others
+
+    def may_give_confidence(self, protocol: Protocol, body: Json) -> bool:
+        """False if this kind of request has lately brought none, and never has."""
+        return not self._dialect(protocol, body).refuses(CONFIDENCE)
 
     async def send(
         self, method: str, path: str, query: str, headers: Mapping[str, str], content: bytes
@@ -119,6 +124,9 @@ class Upstream:
         except BaseException:
             reply.close()
             raise
+
+    def _dialect(self, protocol: Protocol, body: Json) -> Dialect:
+        return self._dialects[protocol.name, bool(body.get("stream")), bool(body.get("tools"))]
 
     def _added(
         self, protocol: Protocol, body: Json, logprobs: bool, limit: int | None, dialect: Dialect
