@@ -69,12 +69,17 @@ def main(data: Path, splits: int = 5) -> None:
 
     for seed in range(splits):
         fit, cal, test = np.split(np.random.default_rng(seed).permutation(len(y)), [100, 5000])
-        for name, guard in (("gatewise", True), ("with `guard_proba=False`", False)):
-            model = gw.RoutedClassifier(
-                large, surrogate=small, max_drop=MAX_DROP, guard_proba=guard
-            )
-            model.fit(X[fit], truth[fit], X_cal=X[cal], y_cal=truth[cal])
-            note(name, model.route(X[test]), model.predict_proba(X[test]), test)
+        model = gw.RoutedClassifier(large, surrogate=small, max_drop=MAX_DROP)
+        model.fit(X[fit], truth[fit], X_cal=X[cal], y_cal=truth[cal])
+        labels, routed, scores = model.decide(X[test])
+        runs.setdefault("gatewise, `predict`", []).append(
+            [routed.mean(), np.mean(labels == truth[test]), np.nan]
+        )
+        proba, routed = (
+            model.predict_proba(X[test]),
+            routed & (scores >= model.policy_.proba_threshold),
+        )
+        note("gatewise, `predict_proba`", routed, proba, test)
         by_hand = gw.certify(top[cal], degradation=drops[cal], max_drop=MAX_DROP)
         for name, routed in (
             ("`certify` on the top probability", by_hand.route(top[test])),

@@ -31,10 +31,5 @@ large = trained(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(1152, 10
 model = gw.RoutedClassifier(large, surrogate=small, max_drop=0.02)
 model.fit(X[train], y[train], X_cal=X[held_out], y_cal=y[held_out])
 print(model.certificate_)
-
-# The small model's probabilities are what limits that. Where only the labels matter, say so.
-labeller = gw.RoutedClassifier(large, surrogate=small, max_drop=0.02, guard_proba=False)
-labeller.fit(X[train], y[train], X_cal=X[held_out], y_cal=y[held_out])
-for name, each in (("Labels and probabilities", model), ("Labels only", labeller)):
-    right = each.score(X[new], y[new].numpy())
-    print(f"{name}: {each.route(X[new]).mean():.1%} of new images routed, {right:.1%} right.")
+right = model.score(X[new], y[new].numpy())
+print(f"New images: {model.route(X[new]).mean():.1%} routed, {right:.1%} right.")

@@ -72,7 +72,7 @@ def on_objects(weights):
 def test_opaque_rows_route_as_the_small_models_confidence_would(make, wrap, tmp_path):
     (X, y), (X_cal, y_cal), (new, new_y) = images(50, 1), images(2000, 2), images(500, 3)
     large, small = make(LARGE), make(SMALL)
-    model = gw.RoutedClassifier(large, surrogate=small, max_drop=0.02, guard_proba=False)
+    model = gw.RoutedClassifier(large, surrogate=small, max_drop=0.02)
     model.fit(wrap(X), y, X_cal=wrap(X_cal), y_cal=y_cal)
 
     proba = softmax(logits(X_cal, SMALL).astype(float), axis=1)
@@ -84,7 +84,8 @@ def test_opaque_rows_route_as_the_small_models_confidence_would(make, wrap, tmp_
     expected = np.where(routed[:, None], logits(new, SMALL), logits(new, LARGE))
     np.testing.assert_array_equal(prediction, expected.argmax(axis=1))
     proba = model.predict_proba(wrap(new))
-    np.testing.assert_array_equal(proba.argsort(axis=1), expected.argsort(axis=1))
+    sure = model.score_samples(wrap(new)) >= model.policy_.proba_threshold
+    np.testing.assert_array_equal(proba[sure].argsort(axis=1), expected[sure].argsort(axis=1))
     np.testing.assert_allclose(proba[~routed], softmax(expected[~routed], axis=1), atol=1e-5)
     assert getattr(small, "training", True)
 

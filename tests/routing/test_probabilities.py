@@ -69,12 +69,13 @@ def test_a_miscalibrated_model_is_tempered_at_no_cost_in_routing(surrogate, labe
 @pytest.mark.parametrize(
     "surrogate", [half_blind, labels_only, DecisionTreeClassifier(max_depth=7, random_state=0)]
 )
-def test_routing_stops_where_tempering_is_not_enough(surrogate, labelled):
+def test_the_reference_gives_the_probabilities_where_tempering_is_not_enough(surrogate, labelled):
     guarded, free = (fitted(surrogate, labelled, guard_proba=guard) for guard in (True, False))
     limit = 1.04 if labelled else 1.13
     assert growth(guarded.predict_proba(NEW)) < limit < growth(free.predict_proba(NEW))
-    assert 0 < guarded.route(NEW).mean() < free.route(NEW).mean()
-    assert "the probabilities would be worse" in guarded.certificate_.guarded
+    np.testing.assert_array_equal(guarded.predict(NEW), free.predict(NEW))
+    assert guarded.route(NEW).mean() > 0.5
+    assert "predict_proba uses the surrogate on only" in str(guarded.certificate_)
     assert ("Log loss against the reference:" in str(guarded.certificate_)) == (not labelled)
 
 
@@ -100,7 +101,8 @@ def test_calibration_rows_change_no_score_and_no_answer():
     assert not np.array_equal(model.policy_.tempering.knots, before[2].knots)
     np.testing.assert_array_equal(model.score_samples(NEW), before[0])
     np.testing.assert_array_equal(model.surrogate_.predict(NEW), before[1])
-    np.testing.assert_array_equal(model.predict_proba(NEW).argmax(axis=1), model.predict(NEW))
+    sure = NEW[before[0] >= model.policy_.proba_threshold]
+    np.testing.assert_array_equal(model.predict_proba(sure).argmax(axis=1), model.predict(sure))
 
 
 def test_probabilities_that_are_close_already_are_left_alone():

@@ -60,8 +60,8 @@ class RoutedClassifier(ClassifierMixin, RoutedModel):  # type: ignore[misc]
     in the order of the sorted labels.
 
     Args:
-        guard_proba: If True, the default, routing stops before `predict_proba` gets noticeably
-            worse than the reference's. False may route more rows, if only the labels matter.
+        guard_proba: If True, the default, `predict_proba` is kept from getting noticeably worse
+            than the reference's. False may use the surrogate on more rows.
     """
 
     guard_proba: bool = True
@@ -79,7 +79,8 @@ class RoutedClassifier(ClassifierMixin, RoutedModel):  # type: ignore[misc]
         """Return (rows, classes) from whichever model answers each row; a list for several targets.
 
         The certificate is about the labels. The surrogate's probabilities are tempered where they
-        would be worse than the reference's, and `guard_proba` stops routing where they still are.
+        would be worse than the reference's, and not used where they still are. With a surrogate of
+        your own, some routed rows may thus have the reference's, whose top class can differ.
         After an early exit they come from all trees, and so take longer than `predict`.
         """
         return self.policy_.predict_proba(X)

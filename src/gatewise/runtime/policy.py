@@ -1,5 +1,6 @@
 """The fitted rule that says which model answers a row."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -73,7 +74,7 @@ class Policy:
     chooses, is the row's candidate, and answers if the gate's score reaches the certified
     threshold. With no stage, the reference answers everything.
     `models` are all that were considered, with the reference last. `tempering` adjusts the
-    probabilities of routed rows, and nothing else.
+    cheap model's probabilities, and under `proba_threshold` the reference's take their place.
 
     X is a table with the columns of `schema`, or a list of texts.
     """
@@ -86,6 +87,7 @@ class Policy:
     provenance: Provenance
     recalibrator: Recalibrator | None = None
     tempering: Tempering | None = None
+    proba_threshold: float = -math.inf
 
     def decide(self, X: Any, *, escalate: bool = True, answer: bool = True) -> Decisions:
         """Route the rows of X, and answer them with the models that the policy holds.
@@ -378,6 +380,7 @@ class Policy:
         routed, scores = np.zeros(len(rows), bool), np.empty(0)
         if self.certificate.certified:
             _, routed, scores, *_ = self._decide(rows, False, False)
+            routed &= scores >= self.proba_threshold
         for predictor, taken in ((cheap, routed), (self.reference, ~routed)):
             if taken.any() and predictor.classes_ is not None:
                 proba = predictor.probabilities(

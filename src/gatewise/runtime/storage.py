@@ -1,5 +1,6 @@
 """A policy as a .gw file holds it, and the way back for models that a file cannot hold."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
@@ -59,6 +60,7 @@ class PolicyState(msgspec.Struct, frozen=True, eq=False):
     provenance: Provenance
     recalibrator: Recalibrator | None
     tempering: Tempering | None = None
+    proba_threshold: float = -math.inf
 
     @classmethod
     def of(cls, policy: Policy) -> "PolicyState":
@@ -83,6 +85,7 @@ class PolicyState(msgspec.Struct, frozen=True, eq=False):
             policy.provenance,
             policy.recalibrator,
             policy.tempering,
+            policy.proba_threshold,
         )
 
     def to_policy(self) -> Policy:
@@ -115,7 +118,7 @@ class PolicyState(msgspec.Struct, frozen=True, eq=False):
             if stage.choice is not None:
                 stage.choice.check(len(models), len(schema.columns), stage.gate.n_targets)
         rest = self.task, certificate, self.provenance, self.recalibrator, self.tempering
-        return Policy(schema, tuple(models.values()), tuple(stages), *rest)
+        return Policy(schema, tuple(models.values()), tuple(stages), *rest, self.proba_threshold)
 
 
 def hand_back(policy: Policy, embedding: str | PathLike[str] | None = None, **given: Any) -> Policy:

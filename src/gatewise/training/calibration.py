@@ -23,7 +23,7 @@ from gatewise.runtime.early_exit import EarlyExit
 from gatewise.runtime.policy import Policy
 from gatewise.runtime.predictors import are_graded, restore
 from gatewise.runtime.provenance import Baseline, RowHashes
-from gatewise.stats.arrays import Array, Bools
+from gatewise.stats.arrays import Array, Bools, Floats
 from gatewise.training import leakage
 from gatewise.training.probabilities import Probabilities
 from gatewise.training.samples import Sample
@@ -34,6 +34,10 @@ SPEED_MARGIN = 0.15  # of the reference's cost, for the errors of the cost model
 _REPEATS_NOTE = (
     "Copies of a row counted once, so the guarantee does not weigh a row by how often it comes. If "
     'these rows are a true sample of traffic, repeats="traffic" certifies that traffic.'
+)
+_PROBA_NOTE = (
+    "To stay close to the reference's probabilities, predict_proba uses the surrogate on only "
+    "{:.1%} of the rows."
 )
 
 
@@ -51,10 +55,11 @@ def measure(policy: Policy, sample: Sample) -> Outcomes:
     outcomes, proba = _measure(policy, sample)
     if proba is None:
         return outcomes
+    scores = policy.recalibrated(policy.score(sample.rows).scores)
     if policy.tempering is not None:
-        scores = policy.recalibrated(policy.score(sample.rows).scores)
         proba = proba.tempered_by(policy.tempering, scores)
-    return replace(outcomes, log_loss=proba.log_losses())
+    log_loss = _left_to_reference(proba.log_losses(), scores, policy.proba_threshold)
+    return replace(outcomes, log_loss=log_loss)
 
 
 def measure_direct(policy: Policy, sample: Sample, outcomes: Outcomes) -> tuple[int, float] | None:
@@ -94,7 +99,10 @@ def calibrate(
     if proba is not None:
         guard = guards.on_probabilities(labelled=sample.y is not None)
         policy, rows = _with_tempering(policy, rows, proba, guard)
-        if request.guard_proba:
+        is_users_own = not isinstance(policy.provenance.params.get("surrogate"), str)
+        if request.guard_proba and is_users_own:
+            policy, rows = _with_proba_threshold(policy, rows, guard)
+        elif request.guard_proba:
             rules.append(guard)
     if latest is not None:
         latest_rows, _ = _scored(policy, independent_rows(policy, latest, rng), by)
@@ -108,6 +116,9 @@ def calibrate(
     if sample.population.startswith("distinct") and held_out.n_units < 0.9 * len(held_out):
         notes.append(_REPEATS_NOTE)
     certificate = issue(policy.task, options, request.delta, rows, rules)
+    routed = certificate.route(rows.scores, rows.outcomes.groups)
+    if (routed & (rows.scores < policy.proba_threshold)).any():
+        notes.append(_PROBA_NOTE.format(np.mean(routed & (rows.scores >= policy.proba_threshold))))
     if (direct := measure_direct(policy, sample, rows.outcomes)) is not None:
         certificate = _with_direct(certificate, direct[1])
     certificate = replace(certificate, population=sample.population, notes=tuple(notes), by=by)
@@ -190,7 +201,29 @@ def _with_tempering(
     if tempering is not None:
         log_loss = proba.tempered_out_of_fold(rows.scores).log_losses()
         outcomes = replace(outcomes, log_loss=log_loss)
-    return replace(policy, tempering=tempering), replace(rows, outcomes=outcomes)
+    return replace(policy, tempering=tempering, proba_threshold=-np.inf), replace(
+        rows, outcomes=outcomes
+    )
+
+
+def _with_proba_threshold(
+    policy: Policy, rows: ScoredRows, guard: guards.Guard
+) -> tuple[Policy, ScoredRows]:
+    """Use the surrogate's probabilities only as far as they pass the guard.
+
+    A model of the user's own was not trained to match the reference's probabilities, and its labels
+    are often good far beyond that point. So they are routed as the promise allows.
+    """
+    assert rows.outcomes.log_loss is not None
+    allowed = np.logical_and.accumulate(guard.allows((), rows.outcomes, path := rows.path()))
+    threshold = -np.inf if allowed.all() else float(path.thresholds[allowed][-1])
+    log_loss = _left_to_reference(rows.outcomes.log_loss, rows.scores, threshold)
+    rows = replace(rows, outcomes=replace(rows.outcomes, log_loss=log_loss))
+    return replace(policy, proba_threshold=threshold), rows
+
+
+def _left_to_reference(log_loss: Floats, scores: Floats, threshold: float) -> Floats:
+    return np.where((scores < threshold)[:, None], log_loss[:, -1:], log_loss)
 
 
 def _purpose(policy: Policy, options: Options, delta: float, by: str | None) -> str:
