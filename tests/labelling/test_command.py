@@ -134,7 +134,7 @@ def test_an_unreadable_reply_is_asked_again_and_then_reported(capsys):
     replies = output()["unreadable_reply"].to_list()
     assert replies == [None, None, "yes or no", "yes", "status 400: Too long"]
     assert len(requests) == 1 + 2 + 2 + 2 + 2
-    assert "On 3 rows that answer was unreadable" in capsys.readouterr().out
+    assert "On 3 of them it was unreadable" in capsys.readouterr().out
 
 
 def test_a_prompt_that_the_model_does_not_follow_stops_the_job_early(capsys):
@@ -244,6 +244,7 @@ def test_a_killed_job_repeats_only_the_calls_in_flight():
         ((), {"prompt": "Happy?"}, "names no column"),
         ((), {"prompt": '{text} as {"a": 1}'}, "{{ and }}"),
         ((), {"prompt": "{txet}"}, "no column 'txet'"),
+        ((), {"prompt": "{text} {notes}"}, "'notes' of the --prompt is empty"),
         ((), {"labels": ()}, "Name the allowed --labels"),
         ((), {"labels": ("--labels", "yes,no")}, "two or more"),
         (("--positive", "maybe", "--recall", "0.9"), {}, "--positive must be among"),
@@ -258,6 +259,7 @@ def test_a_killed_job_repeats_only_the_calls_in_flight():
 )
 def test_bad_input_is_refused_before_any_call(more, changes, message, capsys):
     write_rows(30)
+    pl.read_csv("rows.csv").with_columns(notes=None).write_csv("rows.csv")
     with serving(verdict) as (url, requests):
         assert main(command(url, *more, **changes)) == 2
     assert message in capsys.readouterr().err

@@ -257,6 +257,7 @@ def test_cheap_answers_that_are_spelled_differently_get_a_warning():
         ({"cheap_confidence": [1] * 30}, "needs `cheap_answers`"),
         ({"cheap_answers": ["card"] * 30, "cheap_confidence": [1]}, "one number a row"),
         ({"calibration_size": 30}, "under the 30 rows"),
+        ({"X": range(30), "calibration_size": 9}, "takes texts or a table"),
         ({"X": np.eye(30), "embedding": "folder"}, "no column holds text"),
         ({"journal": "unused", "random_state": None}, "must be a number"),
     ],

@@ -60,6 +60,8 @@ class LabelFile:
         names = template.columns
         as_typed = check_filled(path, _read(path, [*ids, *names], "text", options), ())
         cells = as_typed.select(as_typed[name].fill_null("") for name in names)
+        if empty := [column.name for column in cells if (column == "").all()]:
+            raise InputError(f"{path}: column {empty[0]!r} of the `prompt` is empty in every row.")
         items = Items.from_contents(map(template.fill, cells.iter_rows(named=True)))
         questions = Questions(template, allowed, cells, items)
         kept = pl.DataFrame([as_typed[name] for name in dict.fromkeys(ids)])

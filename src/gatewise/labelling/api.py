@@ -107,7 +107,7 @@ def label(
     if result.certificate is None:
         warnings.warn(f"Stopped at max_calls={max_calls}, so nothing is certified.", stacklevel=2)
     elif count := result.certificate.n_unreadable:
-        warnings.warn(f"The reference gave no label for {count:,} rows.", stacklevel=2)
+        warnings.warn(f"The reference gave no label for {count:,} of the rows.", stacklevel=2)
     return result
 
 

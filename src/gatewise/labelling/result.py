@@ -38,9 +38,7 @@ class FileCertificate:
         )
         if not self.n_unreadable:
             return claim
-        return (
-            f"{claim} On {self.n_unreadable:,} rows that answer was unreadable: they have no label."
-        )
+        return f"{claim} On {self.n_unreadable:,} of them it was unreadable, so there is no label."
 
     def __str__(self) -> str:
         return self.statement

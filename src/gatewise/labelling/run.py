@@ -59,12 +59,13 @@ class Run:
                 f"`calibration_size` must be under the {len(items.of_row):,} rows; got "
                 f"{settings.calibration_size:,}."
             )
+        if settings.calibration_size and readable(X, has_cheap=True) is None:
+            raise InputError("`calibration_size` is for a router, which takes texts or a table.")
         self._X, self._items, self._settings = X, items, settings
         aside_rng, self._rng = np.random.default_rng(settings.seed).spawn(2)
         shuffled = aside_rng.permutation(len(items.of_row))
-        self._calibration, self._rows = map(
-            np.sort, np.split(shuffled, [settings.calibration_size])
-        )
+        self._calibration = np.sort(shuffled[: settings.calibration_size])
+        self._rows = np.sort(shuffled[settings.calibration_size :])
         # The job numbers its items from 0, and `_own` has their numbers in the whole file.
         self._own, self._of_row = np.unique(items.of_row[self._rows], return_inverse=True)
         table = readable(X, has_cheap) if settings.learn else None
