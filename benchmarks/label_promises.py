@@ -41,11 +41,11 @@ def measure(run, promise: dict, n_runs: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=300)
     n_runs = parser.parse_args().runs
     cases = [(world.__name__, partial(with_cheap_model, world), n_runs) for world in WORLDS]
     rows = []
-    for name, run, count in [*cases, ("learned", learned, n_runs // 8)]:
+    for name, run, count in [*cases, ("learned", learned, n_runs // 10)]:
         cells = [
             resume("label_promises", f"{name}-{title}-{count}", partial(measure, run, each, count))
             for title, each in PROMISES.items()
