@@ -14,7 +14,7 @@ def test_schemathesis_finds_no_500(serve, files, upstreams, upstream_options):
     environment = os.environ | {"NO_PROXY": "127.0.0.1"}
     run = subprocess.run(command, cwd=files, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
-    assert "Tested: 12" in run.stdout, run.stdout
+    assert "Tested: 13" in run.stdout, run.stdout
     assert upstreams[1].seen
     assert "oneOf" not in server.http.get("/openapi.json").text  # a whole number fits two
 

@@ -106,8 +106,8 @@ def serve(
     """Serve a .gw file over HTTP, and keep watch on its guarantee.
 
     Args:
-        model: A router of any kind, or prediction sets. Replace the file to swap in another.
-        sets: A file of prediction sets to serve beside a router.
+        model: A router of any kind, sets or intervals. Replace the file to swap in another.
+        sets: A file of prediction sets or intervals to serve beside a router.
         review_budget: The share of prediction sets that may go to review, such as 0.05.
         host: The address to listen on. Any but loopback needs a token in GATEWISE_TOKEN.
         port: The port to listen on; 0 takes a free one.

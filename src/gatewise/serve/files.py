@@ -6,9 +6,12 @@ from gatewise.core.errors import InputError
 from gatewise.io import gwfile
 from gatewise.runtime.policy import Policy
 from gatewise.serve.served import ServedFile
+from gatewise.serve.served_intervals import ServedIntervals
 from gatewise.serve.served_policy import ServedPolicy
 from gatewise.serve.served_sets import ServedSets
 from gatewise.sets.batch import ConformalSets
+from gatewise.sets.intervals.batch import ConformalIntervals
+from gatewise.sets.intervals.online import OnlineIntervals
 from gatewise.sets.online import OnlineSets
 
 
@@ -32,7 +35,9 @@ class WatchedFile:
             return ServedPolicy(checksum, obj)
         if isinstance(obj, ConformalSets | OnlineSets):
             return ServedSets(checksum, obj)
-        raise InputError(f"{self.path} holds a {kind}. A server takes a router or prediction sets.")
+        if isinstance(obj, ConformalIntervals | OnlineIntervals):
+            return ServedIntervals(checksum, obj)
+        raise InputError(f"{self.path} holds a {kind}. A server takes a router, sets or intervals.")
 
     def retry(self) -> None:
         """Count the file as changed, after a failure that was not its fault."""

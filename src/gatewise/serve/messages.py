@@ -140,6 +140,38 @@ class SetDecisions(Struct):
     decisions: list[SetDecision]
 
 
+class IntervalRow(Struct, forbid_unknown_fields=True):
+    """A number, or a lower and an upper quantile, with whatever else calibration had."""
+
+    prediction: float | tuple[float, float] | None
+    scale: float | None = None
+    by: Label | None = None
+    weight: float | None = None
+
+
+_IntervalRow = IntervalRow | float | tuple[float, float]
+
+
+class IntervalsRequest(Struct, forbid_unknown_fields=True):
+    """One `row` or several `rows`. A prediction alone may stand for its row."""
+
+    row: _IntervalRow | UnsetType = UNSET
+    rows: Annotated[list[_IntervalRow], _BATCH] | UnsetType = UNSET
+
+
+class IntervalDecision(Struct):
+    """An infinite end is null."""
+
+    id: str
+    lower: float | None
+    upper: float | None
+    certificate: str
+
+
+class IntervalDecisions(Struct):
+    decisions: list[IntervalDecision]
+
+
 class Feedback(Struct, forbid_unknown_fields=True):
     """Whether the surrogate's answer was `safe`, or the true `label` and the `reference`'s answer.
 
@@ -168,7 +200,8 @@ class Receipt(Struct):
 
 
 class SetsStatus(Struct):
-    """`coverage` is weighted by the chance of a label. `level` is the miss rate aimed at now."""
+    """Of sets or intervals. `coverage` is weighted by the chance of a label, and `level` is the
+    miss rate aimed at now."""
 
     description: str
     rows: int
@@ -198,7 +231,7 @@ class Health(Struct):
     status: Literal["ok"]
 
 
-def rows_of(request: RowsRequest | ChatRowsRequest | SetsRequest) -> list[Any]:
+def rows_of(request: RowsRequest | ChatRowsRequest | SetsRequest | IntervalsRequest) -> list[Any]:
     """Return the request's rows, be they one or several."""
     if (request.row is UNSET) == (request.rows is UNSET):
         raise InputError('The body must hold either "row" or "rows".')

@@ -15,7 +15,7 @@ def recalibrated(model: Path, ledger_path: Path) -> Policy:
     """Do what `MonitoredRouter.recalibrate` does. The ledger is only read, and may be in use."""
     served = WatchedFile(model).load()
     if not isinstance(served, ServedPolicy):
-        raise InputError(f"{model} holds prediction sets. Only a router is recalibrated.")
+        raise InputError(f"{model} holds sets or intervals. Only a router is recalibrated.")
     if not ledger_path.is_file():
         raise FileNotFoundError(
             f"There is no ledger {ledger_path}. Name the server's with `ledger`."

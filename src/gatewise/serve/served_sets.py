@@ -8,37 +8,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gatewise.core.checks import check_weights
 from gatewise.core.errors import InputError
-from gatewise.io import gwfile
 from gatewise.monitor.feedback import Report
 from gatewise.serve.ledger import Columns, Entry, Stamp
-from gatewise.serve.messages import SetDecision, SetRow, SetsStatus
-from gatewise.serve.served import ServedFile
+from gatewise.serve.messages import SetDecision, SetRow
+from gatewise.serve.served_conformal import ServedConformal, pending_id
 from gatewise.serve.settings import Settings
 from gatewise.sets.batch import ConformalSets
 from gatewise.sets.online import OnlineSets
 from gatewise.sets.probabilities import check_rows
 from gatewise.sets.review import Decisions, ReviewBudget
 from gatewise.stats.arrays import Bools, Floats
-
-
-class _Tally(msgspec.Struct):
-    """`weight` and `covered` are sums of label weights."""
-
-    rows: int = 0
-    labels: int = 0
-    reviews: int = 0
-    weight: float = 0.0
-    covered: float = 0.0
-
-
-class _Snapshot(msgspec.Struct):
-    """`stream` and `budget` are .gw files."""
-
-    tally: _Tally
-    stream: bytes | None
-    budget: bytes | None
 
 
 class _Issued(msgspec.Struct):
@@ -50,24 +30,12 @@ class _Issued(msgspec.Struct):
     label_weight: float
 
 
-class ServedSets(ServedFile):
+class ServedSets(ServedConformal[ConformalSets | OnlineSets]):
     """With a review budget only reviewed rows are learned from, weighted to be a fair sample."""
 
-    kind = "sets"
-
     def __init__(self, checksum: str, sets: ConformalSets | OnlineSets) -> None:
-        super().__init__(checksum)
-        self.sets, self._alpha, self._columns = sets, sets.alpha_, sets.columns_
-        self._grouped = sets.groups_ is not None
-        self._weighted = (
-            isinstance(sets, ConformalSets) and sets.to_state().rows.weights is not None
-        )
-        self._budget: ReviewBudget | None = None
-        self._tally = _Tally()
-
-    @property
-    def statement(self) -> str:
-        return self.sets.describe()
+        super().__init__(checksum, sets)
+        self._columns = sets.columns_
 
     def configure(self, settings: Settings) -> None:
         share = settings.review_budget
@@ -90,12 +58,12 @@ class ServedSets(ServedFile):
         check_rows(proba)
         ids, weights = stamp.ids(len(given)), self._weights(given)
         numbers = range(stamp.first, stamp.first + len(given))
-        if isinstance(self.sets, OnlineSets):
+        if isinstance(self.predictor, OnlineSets):
             sets, reviews = self._issue(numbers, proba, weights)
         else:
             by: Any = np.array([row.by for row in given], object) if self._grouped else None
             ratios = weights if self._weighted else None
-            sets = self.sets.predict(proba, by=by, weights=ratios, ids=ids)
+            sets = self.predictor.predict(proba, by=by, weights=ratios, ids=ids)
             reviews = self._issue(numbers, proba, weights)[1]
         classes, decisions, details = self._columns.classes, [], []
         columns = (
@@ -124,34 +92,8 @@ class ServedSets(ServedFile):
         issued = _read(entry)
         if not issued.label_weight:
             return False
-        if isinstance(self.sets, OnlineSets):
-            if not self.sets.is_pending(_key(entry.number)):
-                return False
-            self.sets.update(report.label, _key(entry.number), label_weight=issued.label_weight)
-        self._tally.labels += 1
-        self._tally.weight += issued.label_weight
-        if self._columns.position(report.label) in issued.set:
-            self._tally.covered += issued.label_weight
-        return True
-
-    def status(self) -> SetsStatus:
-        tally, waiting, level = self._tally, 0, [self._alpha]
-        if isinstance(self.sets, OnlineSets):
-            waiting, level = self.sets.n_pending_, np.atleast_1d(self.sets.level_).tolist()
-        coverage = tally.covered / tally.weight if tally.weight else None
-        counts = tally.rows, tally.labels, coverage, tally.reviews, waiting
-        return SetsStatus(self.statement, *counts, level)
-
-    def snapshot(self) -> bytes:
-        stream = gwfile.to_bytes(self.sets) if isinstance(self.sets, OnlineSets) else None
-        budget = None if self._budget is None else gwfile.to_bytes(self._budget)
-        return msgspec.msgpack.encode(_Snapshot(self._tally, stream, budget))
-
-    def _restore(self, snapshot: bytes) -> None:
-        state = msgspec.msgpack.decode(snapshot, type=_Snapshot)
-        self._tally = state.tally
-        self.sets = self.sets if state.stream is None else gwfile.from_bytes(state.stream)
-        self._budget = None if state.budget is None else gwfile.from_bytes(state.budget)
+        covered = self._columns.position(report.label) in issued.set
+        return self._learn(entry, report.label, covered, issued.label_weight)
 
     def _replay(self, entries: list[Entry]) -> None:
         issued = [_read(entry) for entry in entries]
@@ -159,15 +101,6 @@ class ServedSets(ServedFile):
         self._issue(
             [entry.number for entry in entries], proba, np.array([r.weight for r in issued])
         )
-
-    def _weights(self, rows: list[SetRow]) -> Floats:
-        for row in rows:
-            if (row.by is not None) != self._grouped:
-                raise InputError('Give "by" if, and only if, the sets were calibrated by group.')
-            if isinstance(self.sets, ConformalSets) and (row.weight is not None) != self._weighted:
-                raise InputError('Give "weight" if, and only if, calibration was weighted.')
-        weights = [1.0 if row.weight is None else row.weight for row in rows]
-        return check_weights("weight", weights, len(rows))
 
     def _issue(
         self, numbers: Iterable[int], proba: Floats, weights: Floats
@@ -178,20 +111,15 @@ class ServedSets(ServedFile):
         if self._budget is not None:
             reviews = self._budget.replay(proba)
         sets = np.zeros(proba.shape, bool)
-        if isinstance(self.sets, OnlineSets):
+        if isinstance(self.predictor, OnlineSets):
             each = zip(numbers, proba, weights.tolist(), reviews.label_weight, strict=True)
             for row, (number, p, weight, label_weight) in enumerate(each):
-                sets[row] = self.sets.predict(p, _key(number), weight=weight)
+                sets[row] = self.predictor.predict(p, pending_id(number), weight=weight)
                 if not label_weight:
-                    self.sets.update(None, _key(number), label_weight=0)
+                    self.predictor.update(None, pending_id(number), label_weight=0)
         self._tally.rows += len(proba)
         self._tally.reviews += int(np.count_nonzero(reviews.review))
         return sets, reviews
-
-
-def _key(number: int) -> str:
-    """The file may have pending rows of its own, under any plain number."""
-    return f"decision {number}"
 
 
 def _read(entry: Entry) -> _Issued:

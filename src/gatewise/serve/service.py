@@ -22,6 +22,7 @@ from gatewise.serve.messages import (
     Feedback,
     FileStatus,
     HttpError,
+    IntervalDecision,
     Receipt,
     Row,
     SetDecision,
@@ -29,7 +30,9 @@ from gatewise.serve.messages import (
 )
 from gatewise.serve.retention import RetentionClock
 from gatewise.serve.served import Kind, ServedFile
+from gatewise.serve.served_intervals import ServedIntervals
 from gatewise.serve.served_policy import SURROGATE_FAILED, ServedPolicy
+from gatewise.serve.served_sets import ServedSets
 from gatewise.serve.settings import Settings
 
 # Recovery replays at most about this many decisions and labels.
@@ -54,11 +57,13 @@ class Service:
         for file in map(WatchedFile, settings.files):
             loaded.append(served := file.load())
             if self.files.setdefault(served.kind, file) is not file:
-                raise InputError("A server takes one router and one file of sets; got two alike.")
+                raise InputError(
+                    "A server takes one router and one file of sets or intervals; got two alike."
+                )
             self._check_fit(served)
             served.warm_up()
         if settings.chat is not None and "router" not in self.files:
-            raise InputError("The chat proxy needs a router, and the file holds prediction sets.")
+            raise InputError("The chat proxy needs a router, and the file holds none.")
         if settings.review_budget is not None and "sets" not in self.files:
             raise InputError("`review_budget` is for prediction sets, and none are served.")
         self.ledger = Ledger(settings.ledger, write=True)
@@ -109,10 +114,10 @@ class Service:
         return made
 
     def sets(self, rows: list[Any]) -> list[SetDecision]:
-        served = self._served("sets")
-        made: list[SetDecision] = self._decide(served, lambda stamp: served.decide(rows, stamp))
-        self.counts["decisions", "set"] += len(made)
-        return made
+        return self._issue(ServedSets, "set", rows)
+
+    def intervals(self, rows: list[Any]) -> list[IntervalDecision]:
+        return self._issue(ServedIntervals, "interval", rows)
 
     def bypass(self, why: str) -> Decision:
         """Note a chat that goes to the reference without a score."""
@@ -187,6 +192,15 @@ class Service:
         if self.ledger_problem:
             with self._writing():
                 pass
+
+    def _issue(self, kind: type[ServedFile], what: str, rows: list[Any]) -> list[Any]:
+        """Issue a set or an interval for each row, if the file that is served gives those."""
+        if not isinstance(self.served.get("sets"), kind):
+            raise HttpError(404, f"This server has no {what}s. Name such a file when you start it.")
+        served = self.served["sets"]
+        made: list[Any] = self._decide(served, lambda stamp: served.decide(rows, stamp))
+        self.counts["decisions", what] += len(made)
+        return made
 
     def _decide(
         self, served: ServedFile, work: Callable[[Stamp], tuple[list[T], Columns]]
@@ -295,6 +309,8 @@ class Service:
     def _check_fit(self, served: ServedFile) -> None:
         if self.settings.chat and isinstance(served, ServedPolicy):
             self.settings.chat.check(served.policy)
+        if self.settings.review_budget is not None and isinstance(served, ServedIntervals):
+            raise InputError("`review_budget` is for prediction sets, and the file has intervals.")
 
 
 def _given(report: Report) -> dict[str, Any]:

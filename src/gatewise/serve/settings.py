@@ -45,7 +45,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Settings:
-    """`files` are a router, prediction sets, or one of each."""
+    """`files` are a router, prediction sets or intervals, or one of each."""
 
     files: tuple[Path, ...]
     ledger: Path

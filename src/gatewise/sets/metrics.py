@@ -64,7 +64,12 @@ def rolling_coverage(
     sets: ArrayLike, y: ArrayLike, window: int = 500, *, classes: Classes = None
 ) -> Floats:
     """Return the coverage of each run of `window` rows, or of all rows if there are fewer."""
-    total = np.cumulative_sum(covered(sets, y, classes=classes), include_initial=True)
+    return rolling_share(covered(sets, y, classes=classes), window)
+
+
+def rolling_share(hits: Bools, window: int) -> Floats:
+    """Return the share of hits in each run of `window` rows, or in all rows if there are fewer."""
+    total = np.cumulative_sum(hits, include_initial=True)
     window = min(check_count("window", window, least=1), len(total) - 1)
     return np.asarray((total[window:] - total[:-window]) / window)
 

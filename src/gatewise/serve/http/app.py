@@ -31,6 +31,9 @@ from gatewise.serve.messages import (
     FeedbackRequest,
     Health,
     HttpError,
+    IntervalDecision,
+    IntervalDecisions,
+    IntervalsRequest,
     Receipt,
     RowsRequest,
     SetDecision,
@@ -51,6 +54,7 @@ _ROWS = msgspec.json.Decoder(RowsRequest)
 _STEP = msgspec.json.Decoder(StepRequest)
 _CHAT_ROWS = msgspec.json.Decoder(ChatRowsRequest)
 _CHAT_STEP = msgspec.json.Decoder(ChatStepRequest)
+_INTERVALS = msgspec.json.Decoder(IntervalsRequest)
 _SETS = msgspec.json.Decoder(SetsRequest)
 _FEEDBACK: msgspec.json.Decoder[Feedback | list[Feedback]] = msgspec.json.Decoder(FeedbackRequest)
 
@@ -90,7 +94,8 @@ def make_app(service: Service) -> AuthMiddleware:
 def _deciding(service: Service) -> list[Any]:
     routes: Batcher[Any, Decision] = Batcher(service.route)
     answers: Batcher[Any, Decision] = Batcher(partial(service.route, answer=True))
-    make_sets, take_feedback = Batcher(service.sets), Batcher(service.feedback)
+    make_sets, make_intervals = Batcher(service.sets), Batcher(service.intervals)
+    take_feedback = Batcher(service.feedback)
 
     def read_rows(body: bytes) -> RowsRequest | ChatRowsRequest:
         return decode(_CHAT_ROWS, body) if service.reads_chats else decode(_ROWS, body)
@@ -130,6 +135,13 @@ def _deciding(service: Service) -> list[Any]:
         made = await make_sets(rows_of(asked))
         return made[0] if asked.rows is UNSET else SetDecisions(made)
 
+    @post("/v1/intervals", status_code=200, opt={"body": IntervalsRequest})
+    async def intervals(request: AnyRequest) -> IntervalDecision | IntervalDecisions:
+        """Turn each row's prediction into an interval."""
+        asked = decode(_INTERVALS, await request.body())
+        made = await make_intervals(rows_of(asked))
+        return made[0] if asked.rows is UNSET else IntervalDecisions(made)
+
     @post("/v1/feedback", status_code=200, opt={"body": FeedbackRequest})
     async def feedback(request: AnyRequest) -> Receipt | list[Receipt]:
         """Report outcomes by decision id, in any order. It is safe to send them again."""
@@ -138,7 +150,7 @@ def _deciding(service: Service) -> list[Any]:
             return await take_feedback(given)
         return (await take_feedback([given]))[0]
 
-    return [route, predict, step, sets, feedback]
+    return [route, predict, step, sets, intervals, feedback]
 
 
 def _reporting(service: Service, maintenance: Maintenance) -> list[Any]:

@@ -28,9 +28,9 @@ _GAUGES = {
         "recalibration_rows": "How many a recalibration takes.",
     },
     "sets": {
-        "rows": "Sets issued from this file.",
+        "rows": "Sets or intervals issued from this file.",
         "labels": "Labels counted.",
-        "coverage": "The weighted share of labels that were in their set.",
+        "coverage": "The weighted share of labels that were in their set or interval.",
         "reviews": "Rows sent to review.",
         "waiting": "Rows that wait for a label.",
     },

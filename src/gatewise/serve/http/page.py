@@ -71,12 +71,12 @@ def _router(status: RouterStatus) -> list[str]:
 
 def _sets(status: SetsStatus) -> list[str]:
     figures = {
-        "Sets": f"{status.rows:,}",
+        "Issued": f"{status.rows:,}",
         "Sent to review": f"{status.reviews:,}",
         "Labels": f"{status.labels:,}",
         "Coverage": "unknown" if status.coverage is None else f"{status.coverage:.1%}",
     }
-    return ["<h2>Prediction sets</h2>", _text(status.description), _table(figures)]
+    return ["<h2>Prediction sets or intervals</h2>", _text(status.description), _table(figures)]
 
 
 def _text(text: str, mood: str = "") -> str:

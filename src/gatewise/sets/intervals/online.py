@@ -112,9 +112,9 @@ class OnlineIntervals(OnlineEstimator[IntervalsEngine]):
         engine = self._fitted()
         band = as_numbers("prediction", prediction)
         if band.size != 1 + self.score_.quantiles:
-            wanted = "a lower and an upper quantile" if self.score_.quantiles else "one number"
             raise InputError(
-                f"prediction must be {wanted}; got shape {band.shape}. replay takes many rows."
+                f"prediction must be {self.score_.prediction}; got shape {band.shape}. "
+                "replay takes many rows."
             )
         row = self.score_.check(band.reshape(1, -1), None if scale is None else [scale])
         inputs = self._inputs(row, None if by is None else [by])

@@ -83,15 +83,18 @@ class ScoreKind(msgspec.Struct, frozen=True):
     def of(cls, rows: Predictions) -> Self:
         return cls(rows.bands.shape[1] == 2, rows.scale is not None)
 
+    @property
+    def prediction(self) -> str:
+        """What one row's prediction is, in words."""
+        return "a lower and an upper quantile" if self.quantiles else "one number"
+
     def check(self, prediction: ArrayLike, scale: ArrayLike | None) -> Predictions:
         """Return rows that are of this kind."""
         check_as_fitted("scale", scale, self.normalised)
         rows = Predictions.check(prediction, scale)
         if ScoreKind.of(rows) != self:
-            wanted = "a lower and an upper quantile" if self.quantiles else "one number"
-            raise InputError(
-                f"prediction must have {wanted} a row, as in fit; got {rows.bands.shape[1]}."
-            )
+            got = rows.bands.shape[1]
+            raise InputError(f"prediction must have {self.prediction} a row, as in fit; got {got}.")
         return rows
 
     def __str__(self) -> str:
