@@ -39,7 +39,10 @@ def write_tables():
         classes = classes.with_columns(
             label=np.array([*"abc"])[rng.multinomial(1, proba).argmax(1)]
         )
-        houses[200:].hstack(classes).write_csv(f"{name}.csv")
+        table = houses[200:].hstack(classes)
+        if name == "held":  # or a report would know the other tables as calibration rows
+            table = table.with_columns(pl.col("price") + proba[:, 0])
+        table.write_csv(f"{name}.csv")
     rows = houses[200:].select("size").to_pandas()
     lightgbm.LGBMRegressor(verbose=-1, n_jobs=1).fit(rows, 10 * rows["size"]).booster_.save_model(
         "booster.txt"

@@ -1,4 +1,4 @@
-"""`gatewise sets`: prediction sets and review decisions from files of probabilities."""
+"""`gatewise sets`: prediction sets, review decisions and intervals, from files of predictions."""
 
 from dataclasses import asdict, dataclass
 from json import dumps
@@ -11,9 +11,19 @@ from gatewise.cli.options import TableFlags, flag_group
 from gatewise.core.errors import InputError
 from gatewise.io import gwfile
 from gatewise.io.atomic import check_destination
+from gatewise.io.predictions import PredictionColumns, PredictionTable
 from gatewise.io.probabilities import ColumnOptions
 from gatewise.io.tables import check_output
-from gatewise.jobs.sets import Results, ReviewOptions, make_sets, open_sets
+from gatewise.jobs.intervals import IntervalResults, calibrate_intervals, make_intervals
+from gatewise.jobs.sets import (
+    Predictor,
+    Results,
+    ReviewOptions,
+    calibrate_sets,
+    load_calibrated,
+    make_sets,
+)
+from gatewise.sets.intervals.online import OnlineIntervals
 
 
 @dataclass(frozen=True)
@@ -28,7 +38,7 @@ class SetOptions:
         window: With --online, how many labelled rows to remember; 2048 if left out.
         decay: With --online, the share of its weight that a row loses with each later label.
         feedback: With --online, correct the level after each label; on unless --no-feedback.
-        step: With --online, the size of that correction; 0.03 if left out.
+        step: With --online, the size of that correction: 0.03 if left out, 0.02 for intervals.
     """
 
     alpha: float | None = None
@@ -50,18 +60,19 @@ def sets(
     save: Path | None = None,
     json: Annotated[bool, Parameter(negative="")] = False,
     columns: Annotated[ColumnOptions | None, flag_group("Columns", 0.1)] = None,
+    predicted: Annotated[PredictionColumns | None, flag_group("Intervals", 0.15)] = None,
     calibration: Annotated[SetOptions | None, flag_group("Calibration", 0.2)] = None,
     review: Annotated[
         ReviewOptions | None, flag_group("Review and replay", 0.3), Parameter(negative_bool=())
     ] = None,
     table: TableFlags = None,
 ) -> None:
-    """Turn class probabilities into prediction sets and review decisions.
+    """Turn probabilities into prediction sets and review decisions, or predictions into intervals.
 
     Args:
-        source: Held-out probabilities and labels to calibrate on, or a .gw file from --save.
-        data: A table of probabilities to make sets for. If it has labels, coverage is reported.
-        output: The table to write: prediction, set and size, and with --budget the decisions.
+        source: Held-out predictions and labels to calibrate on, or a .gw file from --save.
+        data: A table to make sets or intervals for. If it has labels, coverage is reported.
+        output: The table to write: each row's set or interval, and with --budget the decisions.
         save: A .gw file for the calibrated sets, or for the stream as it stands after DATA.
         json: Print the summary as JSON.
     """
@@ -72,15 +83,38 @@ def sets(
     if data is None and review != ReviewOptions():
         raise InputError("The options for review and replay need DATA, a table to decide on.")
     given = asdict(calibration or SetOptions()).items()
-    predictor = open_sets(source, columns, table, **{k: v for k, v in given if v is not None})
-    classes = predictor.columns_.classes
-    results = Results(classes)
-    if data is not None:
-        results = make_sets(predictor, data, output, columns, table, review)
+    settings = {name: value for name, value in given if value is not None}
+    if source.suffix.lower() == ".gw":
+        predictor = load_calibrated(source, **settings)
+    elif predicted is None:
+        predictor = calibrate_sets(source, columns, table, **settings)
+    else:
+        held_out = PredictionTable(source, predicted, columns, table)
+        predictor = calibrate_intervals(held_out, **settings)
+
+    results: Results | IntervalResults
+    summary: dict[str, object] = {"alpha": predictor.alpha_}
+    if isinstance(predictor, Predictor):
+        if predicted is not None:
+            raise InputError(f"{source} holds sets, and some of these options are for intervals.")
+        summary["classes"] = classes = predictor.columns_.classes
+        results = Results(classes)
+        if data is not None:
+            results = make_sets(predictor, data, output, columns, table, review)
+    else:
+        if review != ReviewOptions(delay=review.delay):
+            raise InputError("The options for review are for sets, and do not go with intervals.")
+        results = IntervalResults()
+        if data is not None:
+            is_stream = isinstance(predictor, OnlineIntervals)
+            rows = PredictionTable(
+                data, predicted, columns, table, predictor, needs_labels=is_stream
+            )
+            results = make_intervals(predictor, rows, output, review.delay)
     if save is not None:
         gwfile.save(predictor, save)
     if json:
-        print(dumps({"alpha": predictor.alpha_, "classes": classes, **results.figures()}))
+        print(dumps(summary | results.figures()))
     else:
         print(predictor.describe() + ("" if data is None else f"\n\n{results.describe()}"))
 

@@ -25,7 +25,7 @@ class ColumnOptions:
     """What the columns hold. Probability columns are named after their class, like cat or p_cat.
 
     Args:
-        label: The column of true labels.
+        label: The column of true labels or values.
         prefix: How the probability columns' names start, such as p_. By default the labels tell.
         id: A column to copy to the output. By default the one called id, if there is one.
         by: A column of groups. Each group gets its own threshold.
@@ -93,8 +93,8 @@ class ProbabilityTable:
     def whole(self) -> Rows:
         """Return all rows at once, each of which must have a label."""
         frame = pl.concat(self._frames(self._required, "skip"))
-        self._refuse_gaps(frame, self._named.label, 0)
-        self._refuse_gaps(frame, self._named.by, 0)
+        refuse_gaps(self.path, frame, self._named.label, 0)
+        refuse_gaps(self.path, frame, self._named.by, 0)
         return self._rows(frame, 0)
 
     def as_classes(self, labels: Ints | None) -> Array:
@@ -108,8 +108,8 @@ class ProbabilityTable:
             yield
         except ProbabilityError as error:
             raise InputError(
-                f"{self._place(rows.first + (error.row or 0))} {error.problem} The columns read as "
-                f"probabilities are {listed(self.names)}; `prefix` picks others."
+                f"{place(self.path, rows.first + (error.row or 0))} {error.problem} The columns "
+                f"read as probabilities are {listed(self.names)}; `prefix` picks others."
             ) from error
 
     def _frames(self, required: dict[str, Kind], others: Any) -> Iterator[pl.DataFrame]:
@@ -122,7 +122,7 @@ class ProbabilityTable:
         if named.by is not None:
             extras["by"] = respelled(frame[named.by], self._groups).to_numpy()
         if named.weight is not None:
-            self._refuse_gaps(frame, named.weight, first)
+            refuse_gaps(self.path, frame, named.weight, first)
             extras["weights"] = frame[named.weight].to_numpy()
         labels = self._labels(frame[named.label], first) if named.label in frame else None
         proba = pl.DataFrame([frame.get_column(name) for name in self.names])
@@ -134,8 +134,9 @@ class ProbabilityTable:
         if len(unknown := np.flatnonzero(column.is_not_null().to_numpy() & (found < 0))):
             row = int(unknown[0])
             raise InputError(
-                f"{self._place(first + row)} has the label {column[row]!r}, which is none of the "
-                f"classes {listed(self.classes)}. Name each probability column after its class."
+                f"{place(self.path, first + row)} has the label {column[row]!r}, which is none "
+                f"of the classes {listed(self.classes)}. Name each probability column after its "
+                "class."
             )
         return found
 
@@ -149,9 +150,9 @@ class ProbabilityTable:
         endings = LabelIndex([name[len(prefix) :] for name in names], ignore_case=True)
         matched = {label: endings[label] for label in labels}
         found = {}
-        for place, name in enumerate(names):
+        for position, name in enumerate(names):
             ending = name[len(prefix) :]
-            spellings = [label for label, column in matched.items() if column == place]
+            spellings = [label for label, column in matched.items() if column == position]
             if spellings:
                 found[name] = ending if ending in spellings else spellings[0].removesuffix(".0")
             elif prefix or sample[name].str.contains("[0-9]").any():
@@ -173,13 +174,17 @@ class ProbabilityTable:
             )
         return [columns[label] for label in spelled]
 
-    def _refuse_gaps(self, frame: pl.DataFrame, name: str | None, first: int) -> None:
-        if name is not None and frame[name].has_nulls():
-            row = first + frame[name].is_null().arg_true()[0]
-            raise InputError(f"{self._place(row)} has no value in the column {name!r}.")
 
-    def _place(self, row: int) -> str:
-        return f"{self.path}: row {row + 1} of the data"
+def refuse_gaps(path: Path, frame: pl.DataFrame, name: str | None, first: int) -> None:
+    """Refuse an empty cell in the column `name`, if one is named. `frame` starts at row `first`."""
+    if name is not None and frame[name].has_nulls():
+        row = first + frame[name].is_null().arg_true()[0]
+        raise InputError(f"{place(path, row)} has no value in the column {name!r}.")
+
+
+def place(path: Path, row: int) -> str:
+    """Say where a row is, for a message."""
+    return f"{path}: row {row + 1} of the data"
 
 
 def positions(cells: pl.Series, labels: Sequence[Label]) -> Ints:

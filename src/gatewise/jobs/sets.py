@@ -16,6 +16,8 @@ from gatewise.io import gwfile
 from gatewise.io.probabilities import ColumnOptions, ProbabilityTable, Rows
 from gatewise.io.tables import TableOptions, write_table
 from gatewise.sets.batch import ConformalSets
+from gatewise.sets.intervals.batch import ConformalIntervals
+from gatewise.sets.intervals.online import OnlineIntervals
 from gatewise.sets.online import OnlineSets
 from gatewise.sets.review import Decisions, ReviewBudget
 from gatewise.stats.arrays import Array, Bools, Label
@@ -88,15 +90,7 @@ class Results:
 
     def describe(self) -> str:
         """Say the totals in words."""
-        figures = self.figures()
-        lines = {
-            "rows": "Rows: {rows:,}",
-            "set_size": "Mean set size: {set_size:.3f}",
-            "coverage": "Coverage: {coverage:.1%} of {labelled_rows:,} labelled rows",
-            "reviews": "Reviews: {reviews:,}, of which {audits:,} are random audits",
-        }
-        shown = (line for name, line in lines.items() if figures[name] is not None)
-        return "\n".join(shown).format(**figures)
+        return describe_figures(self.figures())
 
     def _spell(self, sets: Bools) -> pl.Series:
         """Write each set as a sorted JSON list, which is unambiguous whatever the labels hold."""
@@ -107,21 +101,27 @@ class Results:
         return ("[" + inner + "]").alias("set")
 
 
-def open_sets(
+def load_calibrated(
+    source: Path, **settings: Any
+) -> Predictor | ConformalIntervals | OnlineIntervals:
+    """Load sets or intervals from a .gw file, and refuse `settings` that would change them."""
+    online, loaded = settings.pop("online", False), gwfile.load(source)
+    if not isinstance(loaded, Predictor | ConformalIntervals | OnlineIntervals):
+        raise InputError(
+            f"{source} must hold prediction sets or intervals; got a {type(loaded).__name__}."
+        )
+    if settings or (online and not isinstance(loaded, OnlineSets | OnlineIntervals)):
+        name = next(iter(settings), "online")
+        raise InputError(f"`{name}` cannot change {source}. Calibrate on a table again.")
+    return loaded
+
+
+def calibrate_sets(
     source: Path, columns: ColumnOptions, table: TableOptions | None, **settings: Any
 ) -> Predictor:
-    """Load sets from a .gw file, or calibrate them on a table. `online=True` asks for a stream."""
+    """Calibrate on a table. `online=True` asks for a stream."""
     online = settings.pop("online", False)
-    if source.suffix.lower() == ".gw":
-        loaded = gwfile.load(source)
-        if not isinstance(loaded, Predictor):
-            raise InputError(f"{source} must hold prediction sets; got a {type(loaded).__name__}.")
-        if settings or (online and not isinstance(loaded, OnlineSets)):
-            name = next(iter(settings), "online")
-            raise InputError(f"`{name}` cannot change {source}. Calibrate on a table again.")
-        return loaded
-    if not online and (names := settings.keys() & {"window", "decay", "feedback", "step"}):
-        raise InputError(f"`{min(names)}` needs `online=True`.")
+    check_online_settings(online, settings)
     if online and columns.by is not None:
         raise InputError("`by` does not go with `online=True`. Replay each group's log on its own.")
     held_out = ProbabilityTable(source, columns, table)
@@ -149,12 +149,36 @@ def make_sets(
     else:
         batches = _predict(predictor, rows, reviewer)
     results = Results(rows.classes)
-    frames = (results.frame(*batch) for batch in batches)
+    write_all((results.frame(*batch) for batch in batches), output)
+    return results
+
+
+def check_online_settings(online: bool, settings: dict[str, Any]) -> None:
+    """Refuse a stream's settings where there is no stream."""
+    if not online and (names := settings.keys() & {"window", "decay", "feedback", "step"}):
+        raise InputError(f"`{min(names)}` needs `online=True`.")
+
+
+def write_all(frames: Iterator[pl.DataFrame], output: Path | None) -> None:
+    """Make every frame, and write them if there is an `output`."""
     if output is not None:
         write_table(frames, output)
     for _ in frames:
         pass
-    return results
+
+
+def describe_figures(figures: dict[str, float | None]) -> str:
+    """Say the figures of sets or intervals in words, leaving out those that are None."""
+    lines = {
+        "rows": "Rows: {rows:,}",
+        "set_size": "Mean set size: {set_size:.3f}",
+        "infinite": "Infinite intervals: {infinite:,}",
+        "width": "Mean finite width: {width:.4g}",
+        "coverage": "Coverage: {coverage:.1%} of {labelled_rows:,} labelled rows",
+        "reviews": "Reviews: {reviews:,}, of which {audits:,} are random audits",
+    }
+    shown = (line for name, line in lines.items() if figures.get(name) is not None)
+    return "\n".join(shown).format(**figures)
 
 
 def _reviewer(predictor: Predictor, review: ReviewOptions) -> ReviewBudget | None:

@@ -1,4 +1,4 @@
-"""Writing the report on a router or a set predictor."""
+"""Writing the report on a router, a set predictor or intervals."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,11 +11,14 @@ from typing import Any
 
 from gatewise.core.errors import InputError
 from gatewise.io.atomic import check_destination, replacing
+from gatewise.report.intervals_page import intervals_page
 from gatewise.report.layout import Page
 from gatewise.report.router_page import router_page
 from gatewise.report.sets_page import sets_page
 from gatewise.runtime.policy import as_policy
 from gatewise.sets.batch import ConformalSets
+from gatewise.sets.intervals.batch import ConformalIntervals
+from gatewise.sets.intervals.online import OnlineIntervals
 from gatewise.sets.online import OnlineSets
 
 
@@ -41,12 +44,17 @@ def write_report(
         review_cost, error_cost: The cost of a review (1), and of a wrong label that gets none (10).
         by, weights, ids, delay: As for `predict` or `replay`. A stream is replayed on a copy.
 
+    For intervals, X holds the predictions in time order, and the options are those of `predict` or
+    `replay`.
+
     `about` adds lines to the page's record of what was tested. A `Path` is given with its SHA-256.
     """
     path = Path(path)
     check_report_path(path, *(value for value in about.values() if isinstance(value, Path)))
     if isinstance(model, ConformalSets | OnlineSets):
         page = sets_page(model, X, y, **options)
+    elif isinstance(model, ConformalIntervals | OnlineIntervals):
+        page = intervals_page(model, X, y, **options)
     else:
         page = router_page(as_policy(model), X, y, **options)
     record = {name: _identify(value) for name, value in about.items()}

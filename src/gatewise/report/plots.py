@@ -149,8 +149,16 @@ def coverage_over_time(
     ax: Axes | None = None,
 ) -> Axes:
     """Plot the coverage of each run of `window` rows. Thinning keeps every dip and peak."""
-    rolling = metrics.rolling_coverage(sets, y, window, classes=classes)
-    window = len(np.asarray(sets)) - len(rolling) + 1
+    hits = metrics.covered(sets, y, classes=classes)
+    return hits_over_time(hits, alpha=alpha, window=window, ax=ax)
+
+
+def hits_over_time(
+    hits: Bools, *, alpha: float | None = None, window: int = 500, ax: Axes | None = None
+) -> Axes:
+    """Plot the same from whether each row was covered, by a set or by an interval."""
+    rolling = metrics.rolling_share(hits, window)
+    window = len(hits) - len(rolling) + 1
     parts = np.array_split(np.arange(len(rolling)), min(len(rolling), MOST_POINTS // 2))
     kept = np.unique([part[[rolling[part].argmin(), rolling[part].argmax()]] for part in parts])
     ax = _axes(ax, "Coverage over time", "labelled rows so far", f"coverage of the last {window:,}")

@@ -1,21 +1,18 @@
 """Running a set predictor on test rows that did not calibrate it."""
 
-import math
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtrc
-from scipy.stats import betabinom
 
 from gatewise.core.classes import ClassColumns
 from gatewise.core.errors import InputError
 from gatewise.core.labels import as_labels
+from gatewise.report.coverage import refuse_overlap
 from gatewise.sets.batch import ConformalSets
 from gatewise.sets.online import OnlineSets
-from gatewise.stats.arrays import Array, Bools, Floats, Ints, Label
-from gatewise.stats.quantile import ROUND_DOWN
+from gatewise.stats.arrays import Array, Bools, Ints, Label
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +58,7 @@ def run_sets(model: ConformalSets | OnlineSets, proba: Any, y: Any, **row_data: 
         sets = deepcopy(model).replay(matrix, y, **row_data)
     else:
         sets = model.predict(matrix, **row_data)
-    _refuse_overlap(known, settings.scorer.of_labels(matrix[complete], labels[complete]))
+    refuse_overlap(known, settings.scorer.of_labels(matrix[complete], labels[complete]))
 
     class_sizes = dict(zip(settings.classes, sizes, strict=True)) if model.per_class else {}
     rows = matrix[kept], labels[kept], sets[kept], int((~kept).sum())
@@ -73,35 +70,5 @@ def run_sets(model: ConformalSets | OnlineSets, proba: Any, y: Any, **row_data: 
     return replace(trial, by=by, group_sizes=dict(zip(settings.groups, group_sizes, strict=True)))
 
 
-def falls_short(
-    n_covered: int, n_test: int, alpha: float, n_calibration: float, n_tried: int = 1
-) -> bool:
-    """Tell whether so few are covered that chance explains it in under 1% of `n_tried` looks.
-
-    The guarantee is an average over calibrations, so the number of misses is beta-binomial.
-    """
-    allowed = math.floor((n_calibration + 1) * alpha / ROUND_DOWN)
-    if not allowed or n_covered >= (1 - alpha) * n_test:
-        return False
-    chance = betabinom.cdf(n_covered, n_test, n_calibration + 1 - allowed, allowed)
-    return bool(chance < 0.01 / n_tried)
-
-
 def _count(numbers: Ints | None, names: list[Label]) -> list[int]:
     return [] if numbers is None else np.bincount(numbers, minlength=len(names)).tolist()
-
-
-def _refuse_overlap(calibration: Floats, test: Floats) -> None:
-    """Recognise calibration rows by the scores that only one of them has.
-
-    A fresh row hits such a score about as often as a calibration row has exactly one twin.
-    """
-    values, counts = np.unique(calibration.astype(np.float32), return_counts=True)
-    chance = 3 * (2 * np.count_nonzero(counts == 2) + 6) / max(len(calibration), 1)
-    n_seen = int(np.isin(values[counts == 1], test.astype(np.float32)).sum())
-    same = len(values) > 10 and np.array_equal(calibration.astype("f4"), test.astype("f4"))
-    if same or (n_seen and chance < 1 and bdtrc(n_seen - 1, len(test), chance) < 1e-4):
-        raise InputError(
-            "These rows include those that the sets were calibrated on, so they would make the "
-            "coverage look right whatever it is. Use rows that calibration has never seen."
-        )
