@@ -97,7 +97,9 @@ async def all_judged(log: pl.DataFrame, folder: Path) -> dict:
                 models.bills.total(),
             )
             async with running(write_config(copy, url, 0, 0)) as gateway:
+                shown = -(await gateway.status()).saved
                 await gateway.chat(requests(later))
+                shown += (await gateway.status()).saved
             saved = 1 - (models.bills.total() - before) / models.alone(later)
             rows = [models.rows[prompt] for prompt in later]
             drops = [
@@ -106,7 +108,15 @@ async def all_judged(log: pl.DataFrame, folder: Path) -> dict:
             mean_cost = models.alone(later) / len(later)
             audits = AUDIT * (mean_cost + checks["judge"] / end)
             net = saved * mean_cost - audits
-            found[end] = [saved, np.mean(drops), learning_cost, net, *raw_confidence(log, end)]
+            error = abs(shown / (saved * models.alone(later)) - 1)
+            found[end] = [
+                saved,
+                np.mean(drops),
+                learning_cost,
+                net,
+                *raw_confidence(log, end),
+                error,
+            ]
     return found
 
 
@@ -153,7 +163,7 @@ def main(data: Path, /, orders: int = 8) -> None:
     runs, rows = [measure(all_judged, log, seed) for seed in range(orders)], []
     for end in CHECKPOINTS:
         table = np.array([run[str(end)] for run in runs])
-        saved, drop, debt, net, *rival = table.mean(axis=0)
+        saved, drop, debt, net, *rival, error = table.mean(axis=0)
         spread = f"{table[:, 0].min():.0%} to {table[:, 0].max():.0%}"
         ours = (
             f"{saved:.1%} ({spread})",
@@ -161,8 +171,18 @@ def main(data: Path, /, orders: int = 8) -> None:
         )
         theirs = f"{rival[0]:.1%}", f"{100 * rival[1]:.1f}"
         rows.append([f"{end:,}", *ours, f"{end + debt / net:,.0f}", *theirs])
+        rows[-1].append(f"{error:.1%} (at most {table[:, -1].max():.1%})")
     print_table(
-        ["Judged", "Saved", "Points lost", "Paid back at", "Rival saves", "and loses"], rows
+        [
+            "Judged",
+            "Saved",
+            "Points lost",
+            "Paid back at",
+            "Rival saves",
+            "and loses",
+            "Error of `saved`",
+        ],
+        rows,
     )
     mean = log.mean().row(0, named=True)
     saved = 1 - mean[f"cost__{CHEAP}"] / mean[f"cost__{DEAR}"]
@@ -175,7 +195,8 @@ def main(data: Path, /, orders: int = 8) -> None:
             f"{run[name][0]:.4f} / {run[name][1]:.4f}" for name in ("spent", "baseline", "saved")
         )
         rows.append([seed, run["paid back"] or "not yet", *pairs])
-    print_table(["Order", "Paid back at", "Spent, ours / true", "Baseline", "Saved"], rows)
+        rows[-1].append(f"{run['saved'][0] / run['saved'][1] - 1:+.1%}")
+    print_table(["Order", "Paid back at", "Spent, ours / true", "Baseline", "Saved", "Error"], rows)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from gatewise.gateway.ledger import Charge, GatewayLedger
 
 # Until there are this many audits, all comparisons weigh more than they in a ratio of tokens.
-_PRIOR_AUDITS = 20
+_PRIOR_AUDITS = 200
 _Z = 1.96
 
 # For input and for output, by route, application, setup and cheap model.
