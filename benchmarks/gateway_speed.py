@@ -8,6 +8,7 @@ import json
 import os
 import random
 import re
+import secrets
 import socket
 import subprocess
 import sys
@@ -31,6 +32,7 @@ from gatewise.serve.http.open_files import raise_open_file_limit
 
 app, rng = cyclopts.App(), random.Random(0)
 N_STREAMS, STREAM_SECONDS = 1000, 40
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM needs one
 
 
 class Instant(StandIn):
@@ -81,6 +83,7 @@ def litellm_proxy(program: Path, url: str, folder: Path) -> Iterator[str]:
         port = free.getsockname()[1]
     flags = "--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", port
     offline = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False"}
+    offline["LITELLM_MASTER_KEY"] = KEY
     with process(program, *flags, env=offline, stdout=subprocess.DEVNULL) as started:
         while started.poll() is None:
             with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
@@ -98,12 +101,11 @@ def chat(kind: str = "", **fields: object) -> dict:
 def client(url: str):
     """Return a function that sends a request, and gives the seconds that it took."""
     connection = HTTPConnection("127.0.0.1", int(re.search(r":(\d+)", url)[1]))
+    headers = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
 
     def post(body: dict) -> float:
         content, start = json.dumps(body).encode(), time.perf_counter()
-        connection.request(
-            "POST", "/v1/chat/completions", content, {"content-type": "application/json"}
-        )
+        connection.request("POST", "/v1/chat/completions", content, headers)
         (response := connection.getresponse()).read()
         assert response.status == 200
         return time.perf_counter() - start
