@@ -50,6 +50,8 @@ class Instant(StandIn):
         return Said("Wrong, it is." if is_wrong else "Right, it is.", Usage(99, 9), -0.1 - is_wrong)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
+        if request.method != "POST":
+            raise web.HTTPNotFound
         if (body := await request.json()).get("user") != "story":
             return await super().handle(request)
         said = Said("word " * 4 * STREAM_SECONDS, Usage(99, 4 * STREAM_SECONDS))
