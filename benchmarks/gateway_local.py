@@ -15,8 +15,8 @@ import openai
 
 from benchmarks.datasets import read
 from benchmarks.harness import print_table
-from gatewise.gateway import wording
 from gatewise.gateway.demo.driver import running
+from gatewise.gateway.figures import wording
 
 CONFIG = """
 models.large = {{ url = "{large}", model = "large", price = {{ input = 2.5, output = 10 }} }}

@@ -15,6 +15,7 @@ from gatewise.core.paths import Path
 from gatewise.core.promises.max_drop import MaxDrop
 from gatewise.gateway import retention
 from gatewise.gateway.config import read_config
+from gatewise.gateway.figures.savings import Verdicts, quality_change
 from gatewise.gateway.learning import training
 from gatewise.gateway.learning.conversations import Conversations
 from gatewise.gateway.learning.schedule import Schedule
@@ -22,7 +23,6 @@ from gatewise.gateway.learning.trainer import Job
 from gatewise.gateway.ledger import GatewayLedger, Outcome
 from gatewise.gateway.protocols import PROTOCOLS
 from gatewise.gateway.request import Request
-from gatewise.gateway.savings import Verdicts, quality_change
 from gatewise.runtime.features.chat import read_chat
 
 

@@ -16,11 +16,11 @@ from openai.types.shared import ErrorObject
 import gatewise as gw
 from gatewise.cli import main
 from gatewise.gateway.chat_policy import ChatPolicy
-from gatewise.gateway.endpoint import Endpoint
 from gatewise.gateway.http.served_chat import ServedChat
 from gatewise.gateway.protocols import PROTOCOLS
 from gatewise.gateway.request import Request
 from gatewise.gateway.served_route import ServedRoute
+from gatewise.gateway.upstream.endpoint import Endpoint
 from gatewise.serve.http.app import make_app
 from gatewise.serve.service import Service
 from gatewise.serve.settings import Settings

@@ -5,10 +5,10 @@ import math
 from gatewise.cli.label_options import Calling, Models
 from gatewise.core.checks import check_count, check_number
 from gatewise.core.errors import InputError
-from gatewise.gateway.endpoint import Endpoint
 from gatewise.gateway.labelling.job import Endpoints
 from gatewise.gateway.labelling.labeller import Traffic
 from gatewise.gateway.prices import Price, listed_price
+from gatewise.gateway.upstream.endpoint import Endpoint
 from gatewise.serve.settings import secret
 
 

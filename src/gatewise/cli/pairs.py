@@ -8,8 +8,8 @@ from cyclopts import Parameter
 
 from gatewise.core.checks import check_choice, check_count
 from gatewise.gateway.config import read_config
+from gatewise.gateway.figures.wording import pair
 from gatewise.gateway.ledger import GatewayLedger
-from gatewise.gateway.wording import pair
 
 
 def pairs(

@@ -7,8 +7,8 @@ import msgspec
 from cyclopts import Parameter
 
 from gatewise.gateway.config import read_config
-from gatewise.gateway.status import read_status
-from gatewise.gateway.wording import summary
+from gatewise.gateway.figures.status import read_status
+from gatewise.gateway.figures.wording import summary
 
 
 def savings(config: Path, /, *, json: Annotated[bool, Parameter(negative="")] = False) -> None:

@@ -9,7 +9,7 @@ from cyclopts import Group, Parameter
 
 from gatewise.cli.options import flag_group
 from gatewise.core.errors import InputError, MissingExtraError
-from gatewise.gateway.endpoint import ChatKind, Confidence, Endpoint
+from gatewise.gateway.upstream.endpoint import ChatKind, Confidence, Endpoint
 from gatewise.monitor.detector import PATIENCE
 from gatewise.monitor.supervisor import AUDIT_RATE, MAX_WAIT, MonitorSettings
 from gatewise.serve.settings import Access, Settings, default_ledger, secret

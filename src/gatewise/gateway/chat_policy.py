@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gatewise.core.errors import InputError
-from gatewise.gateway.endpoint import ChatKind, Endpoint
 from gatewise.gateway.request import Request
+from gatewise.gateway.upstream.endpoint import ChatKind, Endpoint
 from gatewise.io.model_names import match_model
 from gatewise.runtime.policy import Policy, Step
 

@@ -12,9 +12,9 @@ from msgspec import Meta, Struct
 
 from gatewise.core.checks import listed
 from gatewise.core.errors import InputError
-from gatewise.gateway.endpoint import ChatKind, Confidence, Endpoint, KeyHeader
 from gatewise.gateway.prices import Dollars, Price, listed_price
 from gatewise.gateway.protocols.base import ProtocolName
+from gatewise.gateway.upstream.endpoint import ChatKind, Confidence, Endpoint, KeyHeader
 from gatewise.io.encoding import read_text
 from gatewise.serve.settings import secret
 

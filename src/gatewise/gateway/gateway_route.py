@@ -18,10 +18,10 @@ from gatewise.gateway.learning.schedule import Schedule
 from gatewise.gateway.ledger import Account, public_id
 from gatewise.gateway.ledger_thread import LedgerThread
 from gatewise.gateway.prices import Usage
-from gatewise.gateway.reply import Reply
 from gatewise.gateway.request import Request
 from gatewise.gateway.route import Plan, Reason, Route
-from gatewise.gateway.upstream import Upstream
+from gatewise.gateway.upstream.client import Upstream
+from gatewise.gateway.upstream.reply import Reply
 from gatewise.runtime.policy import Step
 from gatewise.serve.messages import HttpError
 

@@ -8,9 +8,9 @@ from enum import StrEnum
 from gatewise.core.errors import InputError
 from gatewise.gateway.chat_policy import Confidences
 from gatewise.gateway.protocols.base import Answer
-from gatewise.gateway.reply import Reply
 from gatewise.gateway.request import Request
-from gatewise.gateway.upstream import Upstream, to_the_end
+from gatewise.gateway.upstream.client import Upstream, to_the_end
+from gatewise.gateway.upstream.reply import Reply
 from gatewise.gateway.validation import is_checked_whole, problem_with
 from gatewise.runtime.policy import Step
 from gatewise.serve.service import log

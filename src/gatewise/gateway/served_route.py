@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from gatewise.gateway.chat_policy import ChatPolicy, Confidences
-from gatewise.gateway.endpoint import ChatKind, Endpoint
 from gatewise.gateway.request import Request
 from gatewise.gateway.route import Plan, Reason, Route
-from gatewise.gateway.upstream import Upstream
+from gatewise.gateway.upstream.client import Upstream
+from gatewise.gateway.upstream.endpoint import ChatKind, Endpoint
 from gatewise.runtime.policy import Policy, Step
 from gatewise.serve.http.batching import Batcher
 from gatewise.serve.messages import Decision, HttpError

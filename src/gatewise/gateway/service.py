@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from pathlib import Path
 
 from gatewise.core.certificate import Certificate
 from gatewise.core.errors import InputError
@@ -18,7 +17,7 @@ from gatewise.gateway.learning.learner import InForce, Learner
 from gatewise.gateway.learning.trainer import Incumbent, Job, train
 from gatewise.gateway.ledger import Comparison, GatewayLedger
 from gatewise.gateway.ledger_thread import LedgerThread
-from gatewise.gateway.upstream import Upstream
+from gatewise.gateway.upstream.client import Upstream
 from gatewise.io import gwfile
 from gatewise.runtime.policy import as_policy
 from gatewise.serve.messages import HttpError
@@ -40,14 +39,7 @@ class Gateway:
         except InputError as error:
             raise InputError(f"{config.path}: {error}") from None
         self.ledger = GatewayLedger(config.ledger, write=True)
-        with self.ledger.transaction():
-            self.ledger.resume({n: config.setup_of(n) for n in config.routes if config.learning})
-            self.ledger.rows("DELETE FROM files")
-            for name, file in files.items():
-                if file is not None:
-                    statement = file.policy.policy.certificate.statement
-                    values = name, file.certificate, f"From {config.routes[name].file}: {statement}"
-                    self.ledger.rows("INSERT INTO files VALUES (?, ?, ?)", *values)
+        self._resume(files)
         self.thread = LedgerThread(self.ledger)
         # Without [learning], the text that an earlier run stored goes too.
         self._limits = config.learning or LearningConfig(keep_days=-math.inf)
@@ -101,18 +93,27 @@ class Gateway:
         if route.file is None:
             return None
         try:
-            _, stored, checksum = gwfile.read(self.config.path.parent / Path(route.file))
+            _, stored, checksum = gwfile.read(self.config.path.parent / route.file)
             endpoints = [self._upstreams[model].endpoint for model in route.models]
             policy = ChatPolicy.of_file(as_policy(stored), endpoints, route.also_route)
             _check_promises(policy.policy.certificate, route)
         except (InputError, OSError) as error:
             raise InputError(f"{toml_key('routes', name)}.file: {error}") from None
         warm_up(policy.policy)
-        return (
-            InForce(f"file {checksum[:12]}", policy)
-            if policy.policy.certificate.certified
-            else None
-        )
+        is_certified = policy.policy.certificate.certified
+        return InForce(f"file {checksum[:12]}", policy) if is_certified else None
+
+    def _resume(self, files: dict[str, InForce | None]) -> None:
+        """Bring the ledger in line with the configuration as it is now."""
+        config = self.config
+        with self.ledger.transaction():
+            self.ledger.resume({n: config.setup_of(n) for n in config.routes if config.learning})
+            self.ledger.rows("DELETE FROM files")
+            for name, file in files.items():
+                if file is not None:
+                    statement = file.policy.policy.certificate.statement
+                    values = name, file.certificate, f"From {config.routes[name].file}: {statement}"
+                    self.ledger.rows("INSERT INTO files VALUES (?, ?, ?)", *values)
 
     def _learners(self) -> list[Learner]:
         return [learner for route in self.routes.values() for learner in route.learners.values()]

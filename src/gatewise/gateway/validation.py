@@ -10,8 +10,8 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 
 from gatewise.gateway.protocols.base import Json, ToolCall
-from gatewise.gateway.reply import Reply
 from gatewise.gateway.request import Request
+from gatewise.gateway.upstream.reply import Reply
 from gatewise.runtime.features.chat import response_format
 
 # The values of a request's `tool_choice` that allow a call of any tool, and an answer without one.

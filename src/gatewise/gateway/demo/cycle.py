@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gatewise.gateway import wording
 from gatewise.gateway.demo.driver import Driver, running
 from gatewise.gateway.demo.stand_in import Said, StandIn
+from gatewise.gateway.figures import wording
 from gatewise.gateway.prices import Price, Usage
 from gatewise.gateway.protocols.base import Json
 

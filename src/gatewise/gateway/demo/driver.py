@@ -14,8 +14,8 @@ import aiohttp
 import msgspec
 
 from gatewise.core.errors import InputError
+from gatewise.gateway.figures.status import Status
 from gatewise.gateway.protocols.base import Json
-from gatewise.gateway.status import Status
 
 _AT_ONCE = 8
 

@@ -12,11 +12,11 @@ from litestar import Litestar, MediaType, Request, get, post
 
 from gatewise.core.errors import FileFormatError
 from gatewise.gateway.config import Config
+from gatewise.gateway.figures.status import Status, read_status
 from gatewise.gateway.http import metrics, page
 from gatewise.gateway.http.proxy import PREFIX, Proxy
 from gatewise.gateway.learning.feedback import Feedback, answers_of, take_feedback
 from gatewise.gateway.service import Gateway
-from gatewise.gateway.status import Status, read_status
 from gatewise.serve.http.access import AuthMiddleware
 from gatewise.serve.http.errors import error_handlers
 from gatewise.serve.http.run import announce, listen, run_on

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gatewise.gateway.status import Standing, Status
+from gatewise.gateway.figures.status import Standing, Status
 
 _STANDING: dict[str, tuple[str, Callable[[Standing], float]]] = {
     "routing": ("1 while a certificate is in force.", lambda s: s.state == "routing"),

@@ -5,8 +5,8 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined, Template
 
-from gatewise.gateway import wording
-from gatewise.gateway.status import Status
+from gatewise.gateway.figures import wording
+from gatewise.gateway.figures.status import Status
 
 DAYS_CHARTED = 30
 

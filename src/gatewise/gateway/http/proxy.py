@@ -11,10 +11,10 @@ import aiohttp
 from gatewise.core.errors import InputError
 from gatewise.gateway.protocols import PROTOCOLS
 from gatewise.gateway.protocols.base import Json, Protocol, encode
-from gatewise.gateway.reply import relayed_headers, without_key
 from gatewise.gateway.request import Request
 from gatewise.gateway.route import Route
-from gatewise.gateway.upstream import Upstream, why_unreachable
+from gatewise.gateway.upstream.client import Upstream, why_unreachable
+from gatewise.gateway.upstream.reply import relayed_headers, without_key
 from gatewise.gateway.validation import parse_json
 from gatewise.serve.http.access import too_large
 from gatewise.serve.messages import HttpError, failure

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gatewise.gateway.endpoint import Endpoint
 from gatewise.gateway.labelling.labeller import EndpointLabeller, Traffic
+from gatewise.gateway.upstream.endpoint import Endpoint
 from gatewise.jobs.label import Questions
 from gatewise.labelling.journal import Journal
 from gatewise.labelling.labellers import BudgetSpent, Labeller, Progress

@@ -10,12 +10,12 @@ import msgspec
 
 from gatewise.core.checks import check_count, check_number
 from gatewise.core.errors import UpstreamError
-from gatewise.gateway.endpoint import Endpoint
 from gatewise.gateway.labelling.pacing import Pace, backoff, retry_after
 from gatewise.gateway.protocols import PROTOCOLS
 from gatewise.gateway.protocols.base import Json, encode
-from gatewise.gateway.reply import Reply as Response
-from gatewise.gateway.upstream import Upstream
+from gatewise.gateway.upstream.client import Upstream
+from gatewise.gateway.upstream.endpoint import Endpoint
+from gatewise.gateway.upstream.reply import Reply as Response
 from gatewise.jobs.label import Questions
 from gatewise.labelling.items import key_of
 from gatewise.labelling.journal import Journal, Reply

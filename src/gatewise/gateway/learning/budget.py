@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from gatewise.gateway.added_fields import LEAST_LIMIT
-from gatewise.gateway.endpoint import Endpoint
 from gatewise.gateway.learning.records import charge_for
 from gatewise.gateway.ledger import Account, Purpose, today
 from gatewise.gateway.ledger_thread import LedgerThread
-from gatewise.gateway.reply import Reply
 from gatewise.gateway.request import Request
-from gatewise.gateway.upstream import Upstream
+from gatewise.gateway.upstream.added_fields import LEAST_LIMIT
+from gatewise.gateway.upstream.client import Upstream
+from gatewise.gateway.upstream.endpoint import Endpoint
+from gatewise.gateway.upstream.reply import Reply
 
 
 class Quote(NamedTuple):

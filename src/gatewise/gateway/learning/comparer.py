@@ -16,9 +16,9 @@ from gatewise.gateway.learning.records import outcome_of
 from gatewise.gateway.ledger import Account, Comparison, GatewayLedger, Outcome, Purpose
 from gatewise.gateway.ledger_thread import LedgerThread
 from gatewise.gateway.protocols import PROTOCOLS
-from gatewise.gateway.reply import Reply
 from gatewise.gateway.request import Request
-from gatewise.gateway.upstream import Upstream
+from gatewise.gateway.upstream.client import Upstream
+from gatewise.gateway.upstream.reply import Reply
 from gatewise.serve.messages import HttpError
 from gatewise.serve.service import PAUSE, log
 

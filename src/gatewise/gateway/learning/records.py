@@ -1,8 +1,8 @@
 """What the ledger keeps of a reply."""
 
 from gatewise.gateway.ledger import Account, Charge, Outcome, Purpose, today
-from gatewise.gateway.reply import Reply
 from gatewise.gateway.request import Request
+from gatewise.gateway.upstream.reply import Reply
 from gatewise.gateway.validation import problem_with
 
 

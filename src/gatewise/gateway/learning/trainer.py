@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 
 from gatewise.gateway.chat_policy import ChatPolicy
 from gatewise.gateway.config import Config
-from gatewise.gateway.endpoint import ChatKind
 from gatewise.gateway.learning.schedule import Attempt
+from gatewise.gateway.upstream.endpoint import ChatKind
 from gatewise.io import gwfile
 
 _MOST_RUNS, _SECONDS_BETWEEN_RUNS = 3, 45  # a stop of the whole service takes less

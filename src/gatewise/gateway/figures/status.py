@@ -7,9 +7,9 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from gatewise.gateway.config import Config
+from gatewise.gateway.figures.savings import Savings, read_savings
 from gatewise.gateway.learning.schedule import Schedule
 from gatewise.gateway.ledger import GatewayLedger, today
-from gatewise.gateway.savings import Savings, read_savings
 
 _RECENT = 200
 

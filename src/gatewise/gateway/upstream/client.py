@@ -9,10 +9,10 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from gatewise.gateway.added_fields import CONFIDENCE, Dialect, amended, limit_field
-from gatewise.gateway.endpoint import Endpoint
 from gatewise.gateway.protocols.base import Answer, Json, Protocol, encode
-from gatewise.gateway.reply import Reply
+from gatewise.gateway.upstream.added_fields import CONFIDENCE, Dialect, amended, limit_field
+from gatewise.gateway.upstream.endpoint import Endpoint
+from gatewise.gateway.upstream.reply import Reply
 from gatewise.serve.settings import is_loopback
 
 _CONNECT_TIMEOUT = 5.0

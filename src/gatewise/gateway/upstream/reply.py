@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from aiohttp import ClientError, ClientResponse
 
-from gatewise.gateway.endpoint import Endpoint
 from gatewise.gateway.prices import Usage
 from gatewise.gateway.protocols.base import Answer, Json, Protocol, encode
+from gatewise.gateway.upstream.endpoint import Endpoint
 from gatewise.serve.messages import failure
 
 # Clients read these to retry and to report. No other header of an upstream's reaches them.

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator, Mapping
 
+from gatewise.gateway.figures.savings import Figures
+from gatewise.gateway.figures.status import Standing, Status
 from gatewise.gateway.ledger import Comparison, public_id
-from gatewise.gateway.savings import Figures
-from gatewise.gateway.status import Standing, Status
 
 COLUMNS = ("Requests", "Routed", "Baseline", "Spent", "Saved", "Quality, in points")
 PURPOSES = {

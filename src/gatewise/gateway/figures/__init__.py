@@ -1,0 +1,1 @@
+"""What a gateway has spent and saved, and where its routes stand."""

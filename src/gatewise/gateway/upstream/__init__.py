@@ -1,0 +1,1 @@
+"""Calling a model at its endpoint, and reading its reply."""
