@@ -257,7 +257,9 @@ def start(write_config, monkeypatch):
     def begin(token="", **settings):
         stack.close()
         config = write_config(**settings)
-        app = make_app(service.Gateway(read_config(config)), Access(token=token))
+        gateway = service.Gateway(read_config(config))
+        gateway.routes["large"].shared.rng.seed(0)
+        app = make_app(gateway, Access(token=token))
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))

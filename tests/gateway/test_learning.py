@@ -3,6 +3,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from zlib import crc32
 
 import pytest
 from aiohttp import web
@@ -67,7 +68,8 @@ def test_a_file_that_raised_the_alarm_stays_out_of_force(from_file, provider):
 
 def test_it_learns_a_cascade_from_log_probabilities(start, provider):
     def say(body):
-        is_wrong = body["model"] == "small" and hash(body["messages"][0]["content"]) % 3 == 0
+        is_hard = crc32(body["messages"][0]["content"].encode()) % 3 == 0
+        is_wrong = is_hard and body["model"] == "small"
         return Said("wrong" if is_wrong else "right", Usage(20, 20), -3.0 if is_wrong else -0.1)
 
     gateway, provider.say = start(), say

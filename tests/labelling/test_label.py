@@ -1,5 +1,7 @@
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -267,3 +269,10 @@ def test_bad_input_is_refused_before_any_call(arguments, message):
     with pytest.raises(InputError, match=message):
         gw.label(**{"X": make_texts(30), "reference": reference, "agreement": 0.9} | arguments)
     assert not reference.rows
+
+
+def test_a_stored_journal_is_not_paid_for_again(tmp_path):
+    journal = shutil.copy(Path(__file__).parents[1] / "golden/v2/labels.journal", tmp_path)
+    rows = [f"row {n}" for n in range(40)]
+    result = gw.label(rows, lambda _: pytest.fail("It was asked."), agreement=1.0, journal=journal)
+    assert result.labels.tolist() == [True, False] * 20
