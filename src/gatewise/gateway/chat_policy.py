@@ -38,6 +38,11 @@ class ChatPolicy:
     reach: float = math.inf
 
     @classmethod
+    def learned(cls, policy: Policy, reach: int) -> Self:
+        """Wrap a policy of the gateway's own, whose models are named after their endpoints."""
+        return cls(policy, {name: name for name in policy.names}, reach=reach)
+
+    @classmethod
     def of_file(
         cls, policy: Policy, endpoints: Sequence[Endpoint], also_route: Collection[ChatKind]
     ) -> Self:

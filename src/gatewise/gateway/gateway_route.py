@@ -55,9 +55,7 @@ class GatewayRoute(Route):
         self.name, self.file, self.shared = name, file, shared
         self.setup = shared.config.setup_of(name)
         self.learners: dict[str, Learner] = {}
-        query = """SELECT app FROM comparisons WHERE route = ?1
-                   UNION SELECT app FROM spending WHERE route = ?1"""
-        self._apps = {app for (app,) in shared.thread.ledger.rows(query, name)} - {"", OTHER_APPS}
+        self._apps = {*shared.thread.ledger.apps_of(name)} - {"", OTHER_APPS}
         for app in ("", *self._apps):
             self.add_learner(app)
 

@@ -183,6 +183,12 @@ class GatewayLedger(Database):
     def last_id(self) -> int:
         return self.value("SELECT max(id) FROM comparisons") or 0
 
+    def apps_of(self, route: str) -> list[str]:
+        """Return the applications that a route has seen."""
+        query = """SELECT app FROM comparisons WHERE route = ?1
+                   UNION SELECT app FROM spending WHERE route = ?1"""
+        return [app for (app,) in self.rows(query, route)]
+
     def charge(self, charges: Iterable[Charge]) -> None:
         self._db.executemany(
             """INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)

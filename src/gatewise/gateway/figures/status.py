@@ -46,12 +46,10 @@ class Status(Savings):
 
 def read_status(config: Config) -> Status:
     with closing(GatewayLedger(config.ledger, write=False)) as ledger, ledger.transaction():
-        query = """SELECT app FROM comparisons WHERE route = ?1
-                   UNION SELECT app FROM spending WHERE route = ?1"""
         routes = [
             _standing(Schedule(ledger, config, name, app))
             for name in config.routes
-            for (app,) in ledger.rows(query, name) or [("",)]
+            for app in ledger.apps_of(name) or [""]
         ]
         return Status(
             **structs.asdict(read_savings(ledger)),

@@ -15,6 +15,7 @@ from gatewise.gateway.protocols import PROTOCOLS
 from gatewise.gateway.protocols.base import Json, encode
 from gatewise.gateway.upstream.client import Upstream
 from gatewise.gateway.upstream.endpoint import Endpoint
+from gatewise.gateway.upstream.reply import REJECTED
 from gatewise.gateway.upstream.reply import Reply as Response
 from gatewise.jobs.label import Questions
 from gatewise.labelling.items import key_of
@@ -27,7 +28,7 @@ FEWEST_TO_JUDGE = 20  # replies, before a prompt counts as one that the model do
 QUOTED_CHARACTERS = 300
 
 _CHAT = PROTOCOLS["chat"]
-_TRANSIENT, _REJECTED = (408, 409, 429), (400, 413, 422)
+_TRANSIENT = (408, 409, 429)
 _TEMPLATE_TOKENS = 100  # what a server may add to a request's own text
 
 
@@ -133,7 +134,7 @@ class EndpointLabeller(Labeller):
                 )
             finally:
                 del self._in_flight[item]
-            if response.status == 200 or response.status in _REJECTED:
+            if response.status == 200 or response.status in REJECTED:
                 return response
             if response.may_be_billed:
                 self._record_cost(item, response)

@@ -18,13 +18,12 @@ from gatewise.gateway.ledger_thread import LedgerThread
 from gatewise.gateway.protocols import PROTOCOLS
 from gatewise.gateway.request import Request
 from gatewise.gateway.upstream.client import Upstream
-from gatewise.gateway.upstream.reply import Reply
+from gatewise.gateway.upstream.reply import REJECTED, Reply
 from gatewise.serve.messages import HttpError
 from gatewise.serve.service import PAUSE, log
 
 # Seconds before each further try. An outage of the reference or the judge is waited out longer.
 WAITS, CHEAP_WAITS = (1, 4, 16, 64, 256, 1024), (1, 4)
-_REJECTED = (400, 413, 422)
 _DELIVERY = ("stream", "stream_options")
 _SECONDS_TO_STOP, _SECONDS_IF_TOO_DEAR = 10, 3600
 
@@ -183,7 +182,7 @@ class Comparer:
         quote = self._budget.quote(upstream.endpoint, request, max(map(len, answers), default=0))
 
         def take(reply: Reply) -> None:
-            if reply.status not in (200, *_REJECTED) and row.tries < len(waits):
+            if reply.status not in (200, *REJECTED) and row.tries < len(waits):
                 self._put_off(row.id, waits[row.tries], row.tries + 1)
             else:
                 self._ledger.update(row.id, tries=0)
@@ -205,7 +204,7 @@ class Comparer:
 
     def _finish(self, row: Comparison) -> None:
         """A request that every model rejects has no answer to lose, and leaves the sample."""
-        is_invalid = all(outcome.status in _REJECTED for outcome in row.outcomes.values())
+        is_invalid = all(outcome.status in REJECTED for outcome in row.outcomes.values())
         with self._ledger.transaction(durable=True):
             if is_invalid:
                 self._ledger.erase([row.id])

@@ -120,7 +120,7 @@ class Learner:
         query = "SELECT policy, reach FROM attempts WHERE route = ? AND app = ? AND number = ?"
         ((stored, reach),) = self._ledger.rows(query, *self._own, attempt)
         policy = gwfile.from_bytes(stored)
-        chat_policy = ChatPolicy(policy, {name: name for name in policy.names}, reach=reach)
+        chat_policy = ChatPolicy.learned(policy, reach)
         warm_up(policy)
         return InForce(certificate, chat_policy)
 

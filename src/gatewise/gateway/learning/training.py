@@ -58,7 +58,7 @@ def run(job: Job, ledger: GatewayLedger) -> Result:
     for with_confidence in variants:
         delta = attempt.delta / len(variants)
         policy = _train(route, training, with_confidence, delta, attempt.size)
-        candidate = ChatPolicy(policy, {name: name for name in policy.names}, reach=reach)
+        candidate = ChatPolicy.learned(policy, reach)
         candidate = _certified(candidate, route, block, delta)
         tried.append((_saving(candidate, block), candidate.policy))
     saving, policy = max(tried, key=lambda pair: pair[0])

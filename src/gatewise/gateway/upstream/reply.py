@@ -13,6 +13,8 @@ from gatewise.gateway.protocols.base import Answer, Json, Protocol, encode
 from gatewise.gateway.upstream.endpoint import Endpoint
 from gatewise.serve.messages import failure
 
+# The statuses that blame the request itself, so that trying it again is of no use.
+REJECTED = (400, 413, 422)
 # Clients read these to retry and to report. No other header of an upstream's reaches them.
 _RELAYED = (
     *("retry-after", "x-should-retry", "x-request-id", "request-id", "content-disposition"),
