@@ -55,6 +55,8 @@ def measure(policy: Policy, sample: Sample) -> Outcomes:
     outcomes, proba = _measure(policy, sample)
     if proba is None:
         return outcomes
+    if policy.tempering is None and policy.proba_threshold == -np.inf:
+        return replace(outcomes, log_loss=proba.log_losses())
     scores = policy.recalibrated(policy.score(sample.rows).scores)
     if policy.tempering is not None:
         proba = proba.tempered_by(policy.tempering, scores)
