@@ -272,7 +272,7 @@ def test_a_request_for_the_surrogate_gets_it(proxy, upstreams):
 
 
 def test_a_cascade_is_served_only_on_its_own_models_and_confidence(
-    files, upstream_options, proxy, capsys
+    files, upstreams, upstream_options, proxy, capsys
 ):
     log = pd.DataFrame({"prompt": [f"say hello {n}" for n in range(900)]})
     log["sure"] = [-(n % 10) / 5 for n in range(900)]
@@ -283,5 +283,11 @@ def test_a_cascade_is_served_only_on_its_own_models_and_confidence(
     for options, advice in (((), "--reference-logged-as to 'large'"), (same, "-confidence how")):
         assert main([*map(str, command), *options]) == 2
         assert advice in capsys.readouterr().err
-    text, headers = ask(proxy(*same, "--surrogate-confidence", "mean"))
+    server, upstreams[0].mood = proxy(*same, "--surrogate-confidence", "mean"), 500
+    assert ask(server)[1]["x-gatewise-reason"] == "surrogate-failed"
+    before, upstreams[0].mood = server.status(), "fine"
+    server.kill()
+    assert server.start().status() == before, "the gate never saw that chat"
+    server.openai = server.openai.with_options(base_url=f"{server.url}/v1")
+    text, headers = ask(server)
     assert (text, headers["x-gatewise-reason"]) == ("from dear", "not-certified"), "it gave none"

@@ -110,10 +110,16 @@ class ServedPolicy(ServedFile):
         self.supervisor = Supervisor(self.policy, state.settings, state)
 
     def _replay(self, entries: list[Entry]) -> None:
-        if entries := [entry for entry in entries if entry.chat in (None, *_SCORED)]:
+        if entries := list(filter(_was_scored, entries)):
             scores = np.array([entry.score for entry in entries], np.float64)
             audits = [msgspec.convert(json.loads(e.detail), Audit) for e in entries if e.detail]
             self.supervisor.record(scores, audits, entries[0].time)
+
+
+def _was_scored(entry: Entry) -> bool:
+    """A cascade's surrogate can fail before the gate has seen the chat."""
+    failed_first = entry.chat == SURROGATE_FAILED and entry.score is None
+    return entry.chat in (None, *_SCORED) and not failed_first
 
 
 def warm_up(policy: Policy) -> None:
